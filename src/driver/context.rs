@@ -1,0 +1,220 @@
+//! A GPU context, and making it current for one call.
+
+use super::{Owner, Reach, lock};
+use crate::sys::{self, Api, CUcontext, CUmodule, CUresult, CUstream};
+use crate::{Device, Driver, Error, Result};
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, Weak};
+use std::{fmt, mem};
+
+/// One GPU, and the starting point for everything else. Clones share it, on any thread.
+///
+/// ```
+/// # let gpu = pinring::loopback::context();
+/// # #[cfg(any())]
+/// let gpu = pinring::Context::new(0)?;
+/// assert_eq!(gpu.zeros::<u32>(3)?.to_vec()?, [0, 0, 0]);
+/// # Ok::<(), pinring::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Context(pub(super) Arc<Shared>);
+
+/// The live primary contexts by ordinal, so that opening a device twice shares one.
+pub(super) type Primaries = Mutex<HashMap<usize, Weak<Shared>>>;
+
+pub(super) struct Shared {
+    current: Current,
+    device: Device,
+    origin: Option<Origin>,
+    /// The crate's own kernels. Raw, because a `Module` would keep its own context alive.
+    pub built_in: Mutex<Option<CUmodule>>,
+    /// For the crate's own short copies, which must not wait for the default stream.
+    pub chores: Mutex<Option<CUstream>>,
+}
+
+enum Origin {
+    Primary,
+    Created,
+    Adopted(Owner),
+}
+
+/// What it takes to make a call in a context.
+#[derive(Clone)]
+struct Current {
+    driver: Driver,
+    raw: CUcontext,
+}
+
+impl Current {
+    fn with<R>(&self, work: impl FnOnce() -> R) -> Result<R> {
+        struct Restore<'a>(&'a Driver);
+        impl Drop for Restore<'_> {
+            fn drop(&mut self) {
+                let mut popped = CUcontext::NULL;
+                // SAFETY: undoes the push below, on the same thread.
+                let _ = unsafe { call!(self.0, cuCtxPopCurrent_v2(&mut popped)) };
+            }
+        }
+        // SAFETY: whoever holds a `Current` has not released the context yet.
+        unsafe { call!(self.driver, cuCtxPushCurrent_v2(self.raw)) }?;
+        let _restore = Restore(&self.driver);
+        Ok(work())
+    }
+
+    fn call(&self, name: &'static str, call: impl FnOnce(&dyn Api) -> CUresult) -> Result<()> {
+        self.with(|| self.driver.call(name, call))?
+    }
+}
+
+impl Driver {
+    /// The primary context of a GPU, which the CUDA runtime and most libraries also use.
+    pub fn context(&self, ordinal: usize) -> Result<Context> {
+        self.check_process()?;
+        let mut primaries = lock(&self.0.primaries);
+        if let Some(shared) = primaries.get(&ordinal).and_then(Weak::upgrade) {
+            return Ok(Context(shared));
+        }
+        let (device, mut raw) = (usable(self.device(ordinal)?)?, CUcontext::NULL);
+        // SAFETY: the pointer is to a local.
+        unsafe { call!(self, cuDevicePrimaryCtxRetain(&mut raw, device.as_raw())) }?;
+        let context = self.wrap(raw, device, Origin::Primary);
+        primaries.insert(ordinal, Arc::downgrade(&context.0));
+        Ok(context)
+    }
+
+    /// A new context, apart from the primary one. Kernels of different contexts take turns on a
+    /// GPU, so a ring in one is slow while another is busy.
+    pub fn separate_context(&self, ordinal: usize) -> Result<Context> {
+        let (device, mut raw) = (usable(self.device(ordinal)?)?, CUcontext::NULL);
+        // SAFETY: the pointer is to a local.
+        unsafe { call!(self, cuCtxCreate_v2(&mut raw, sys::CU_CTX_MAP_HOST, device.as_raw())) }?;
+        let context = self.wrap(raw, device, Origin::Created);
+        // SAFETY: creating the context pushed it on this thread.
+        unsafe { call!(self, cuCtxPopCurrent_v2(&mut raw)) }?;
+        Ok(context)
+    }
+
+    /// Uses a context that another library made, and keeps `owner` until the last handle is gone.
+    ///
+    /// # Safety
+    ///
+    /// `raw` is a context of this driver, and stays valid for as long as `owner` lives.
+    pub unsafe fn adopt_context(
+        &self,
+        raw: CUcontext,
+        owner: impl Send + Sync + 'static,
+    ) -> Result<Context> {
+        let mut handle = 0;
+        // SAFETY: the pointer is to a local, and the caller vouches for the context.
+        unsafe { call!(Current { driver: self.clone(), raw }, cuCtxGetDevice(&mut handle)) }?;
+        let devices = self.devices()?;
+        let missing = Error::NoDevice { ordinal: handle as usize, count: devices.len() };
+        let device = devices.into_iter().find(|device| device.as_raw() == handle).ok_or(missing)?;
+        Ok(self.wrap(raw, usable(device)?, Origin::Adopted(Box::new(owner))))
+    }
+
+    fn wrap(&self, raw: CUcontext, device: Device, origin: Origin) -> Context {
+        Context(Arc::new(Shared {
+            current: Current { driver: self.clone(), raw },
+            device,
+            origin: Some(origin),
+            built_in: Mutex::default(),
+            chores: Mutex::default(),
+        }))
+    }
+}
+
+fn usable(device: Device) -> Result<Device> {
+    if device.capability < (7, 0) {
+        Err(Error::OldDevice { capability: device.capability })
+    } else if !device.can_map {
+        Err(Error::Unsupported { reason: "this GPU cannot map host memory" })
+    } else {
+        Ok(device)
+    }
+}
+
+impl Context {
+    /// The primary context of GPU `ordinal`, on the installed driver.
+    pub fn new(ordinal: usize) -> Result<Self> {
+        Driver::cuda()?.context(ordinal)
+    }
+
+    /// The driver that it belongs to.
+    pub fn driver(&self) -> &Driver {
+        &self.0.current.driver
+    }
+
+    /// The GPU that it runs on.
+    pub fn device(&self) -> &Device {
+        &self.0.device
+    }
+
+    /// Bytes of device memory that are free now.
+    pub fn free_memory(&self) -> Result<usize> {
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: the pointers are to locals.
+        unsafe { call!(self, cuMemGetInfo_v2(&mut free, &mut total)) }?;
+        Ok(free)
+    }
+
+    /// The driver's handle.
+    pub fn as_raw(&self) -> CUcontext {
+        self.0.current.raw
+    }
+
+    /// Runs `work` with this context current, for raw driver calls, then restores the caller's.
+    pub fn with_current<R>(&self, work: impl FnOnce() -> R) -> Result<R> {
+        self.0.current.with(work)
+    }
+
+    pub(crate) fn call(
+        &self,
+        name: &'static str,
+        call: impl FnOnce(&dyn Api) -> CUresult,
+    ) -> Result<()> {
+        self.0.current.call(name, call)
+    }
+
+    /// Fails unless a handle of `other` may be used with this context.
+    pub(crate) fn check_same(&self, other: &Self) -> Result<()> {
+        self.driver().check_same(other.driver())?;
+        if self.as_raw() == other.as_raw() {
+            return Ok(());
+        }
+        Err(Error::Unsupported { reason: "the handles belong to different contexts" })
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        let (current, device) = (self.current.clone(), self.device.as_raw());
+        let origin = self.origin.take();
+        if current.driver.check_process().is_err() {
+            return mem::forget(origin);
+        }
+        let (module, stream) = (lock(&self.built_in).take(), lock(&self.chores).take());
+        self.current.driver.when_quiet(Reach::Context(current.raw), move || {
+            // SAFETY: every handle into the context held `self`, so none is left to use these.
+            let _ = unsafe {
+                module.map(|module| call!(current, cuModuleUnload(module)));
+                stream.map(|stream| call!(current, cuStreamDestroy_v2(stream)));
+                match &origin {
+                    Some(Origin::Primary) => {
+                        call!(current.driver, cuDevicePrimaryCtxRelease(device))
+                    }
+                    Some(Origin::Created) => call!(current.driver, cuCtxDestroy_v2(current.raw)),
+                    Some(Origin::Adopted(_owner)) => Ok(()),
+                    None => Ok(()),
+                }
+            };
+        });
+    }
+}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Device { ordinal, name, .. } = self.device();
+        f.debug_struct("Context").field("ordinal", ordinal).field("name", name).finish()
+    }
+}

@@ -1,0 +1,200 @@
+//! Kernels, their arguments and their launch.
+
+use crate::sys::{self, CUfunction};
+use crate::{Context, Error, Module, Result, Stream};
+use bytemuck::Pod;
+use std::ffi::c_void;
+use std::ptr;
+
+/// A kernel of a [`Module`], which it keeps loaded.
+#[derive(Clone, Debug)]
+pub struct Function {
+    pub(super) module: Module,
+    pub(super) raw: CUfunction,
+}
+
+/// The shape of a launch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Grid {
+    /// Blocks along x, y and z.
+    pub blocks: [u32; 3],
+    /// Threads of a block along x, y and z.
+    pub threads: [u32; 3],
+    /// Dynamic shared memory for each block.
+    pub shared_bytes: u32,
+}
+
+impl Grid {
+    /// One dimension, with no dynamic shared memory.
+    pub const fn new(blocks: u32, threads: u32) -> Self {
+        Self { blocks: [blocks, 1, 1], threads: [threads, 1, 1], shared_bytes: 0 }
+    }
+
+    pub(crate) fn block_count(&self) -> usize {
+        Self::volume(self.blocks)
+    }
+
+    pub(crate) fn thread_count(&self) -> usize {
+        Self::volume(self.threads)
+    }
+
+    fn volume(sides: [u32; 3]) -> usize {
+        sides.iter().fold(1, |volume, &side| volume.saturating_mul(side as usize))
+    }
+}
+
+/// A kernel's arguments: a tuple of up to twelve [`Pod`] values, one for each parameter.
+pub trait Args: sealed::Tuple {}
+
+mod sealed {
+    use std::ffi::c_void;
+
+    pub trait Tuple: Copy + 'static {
+        /// Each argument's bytes, in order.
+        fn parts(&self) -> impl Iterator<Item = &[u8]>;
+
+        /// # Safety
+        ///
+        /// `params` is the parameter list of a launch with these types.
+        unsafe fn read(params: *const *mut c_void) -> Self;
+    }
+}
+
+macro_rules! tuples {
+    ($(($($index:tt $type:ident)*))*) => {$(
+        impl<$($type: Pod),*> Args for ($($type,)*) {}
+
+        impl<$($type: Pod),*> sealed::Tuple for ($($type,)*) {
+            fn parts(&self) -> impl Iterator<Item = &[u8]> {
+                [$(bytemuck::bytes_of(&self.$index)),*].into_iter()
+            }
+
+            #[allow(clippy::unused_unit)]
+            unsafe fn read(_params: *const *mut c_void) -> Self {
+                // SAFETY: the list has a pointer to a value of each type.
+                ($(unsafe { _params.add($index).read().cast::<$type>().read_unaligned() },)*)
+            }
+        }
+    )*};
+}
+tuples! {
+    ()
+    (0 A)
+    (0 A 1 B)
+    (0 A 1 B 2 C)
+    (0 A 1 B 2 C 3 D)
+    (0 A 1 B 2 C 3 D 4 E)
+    (0 A 1 B 2 C 3 D 4 E 5 F)
+    (0 A 1 B 2 C 3 D 4 E 5 F 6 G)
+    (0 A 1 B 2 C 3 D 4 E 5 F 6 G 7 H)
+    (0 A 1 B 2 C 3 D 4 E 5 F 6 G 7 H 8 I)
+    (0 A 1 B 2 C 3 D 4 E 5 F 6 G 7 H 8 I 9 J)
+    (0 A 1 B 2 C 3 D 4 E 5 F 6 G 7 H 8 I 9 J 10 K)
+    (0 A 1 B 2 C 3 D 4 E 5 F 6 G 7 H 8 I 9 J 10 K 11 L)
+}
+
+/// The longest tuple, and the handle that a resident kernel gets before it.
+const MAX_PARAMS: usize = 13;
+
+/// Dynamic shared memory that a kernel may use without asking for more.
+const DEFAULT_SHARED_BYTES: u32 = 32 << 10;
+
+impl Function {
+    /// Queues the kernel on `stream`. For one that talks to the host, use [`Kernel`](crate::Kernel).
+    ///
+    /// # Safety
+    ///
+    /// - `args` match the kernel's parameters in number, size and meaning.
+    /// - Until it ends, the memory that it reaches stays alive, and the host neither writes what it
+    ///   reads nor touches what it writes.
+    pub unsafe fn launch(&self, stream: &Stream, grid: Grid, args: impl Args) -> Result<()> {
+        self.context().check_same(stream.context())?;
+        self.allow_shared(grid)?;
+        // SAFETY: the caller's obligations are the same.
+        unsafe { self.launch_parts(stream, grid, args.parts()) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`launch`](Self::launch), and `stream` is of this context.
+    pub(crate) unsafe fn launch_parts<'a>(
+        &self,
+        stream: &Stream,
+        grid: Grid,
+        parts: impl Iterator<Item = &'a [u8]>,
+    ) -> Result<()> {
+        let mut params = [ptr::null_mut::<c_void>(); MAX_PARAMS];
+        for (param, part) in params.iter_mut().zip(parts) {
+            *param = part.as_ptr().cast_mut().cast();
+        }
+        let Grid { blocks: [gx, gy, gz], threads: [bx, by, bz], shared_bytes } = grid;
+        let (stream, params, extra) = (stream.as_raw(), params.as_mut_ptr(), ptr::null_mut());
+        // SAFETY: the driver copies the parameters before it returns; the rest is the caller's.
+        unsafe {
+            call!(
+                self.context(),
+                cuLaunchKernel(
+                    self.raw,
+                    gx,
+                    gy,
+                    gz,
+                    bx,
+                    by,
+                    bz,
+                    shared_bytes,
+                    stream,
+                    params,
+                    extra
+                )
+            )
+        }
+    }
+
+    /// Checks the block's size, and says how many such blocks can be on the GPU at once.
+    pub(crate) fn blocks_that_fit(&self, grid: Grid) -> Result<usize> {
+        let (context, threads, mut most) = (self.context(), grid.thread_count(), 0);
+        let attribute = sys::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK;
+        // SAFETY: the function is alive, and the pointer is to a local.
+        unsafe { call!(context, cuFuncGetAttribute(&mut most, attribute, self.raw)) }?;
+        Error::at_least("the number of threads in a block", threads, 1)?;
+        Error::at_most("the number of threads in a block of this kernel", threads, most as usize)?;
+        self.allow_shared(grid)?;
+        let (threads, shared, mut each) = (threads as i32, grid.shared_bytes as usize, 0);
+        // SAFETY: as above.
+        unsafe {
+            call!(
+                context,
+                cuOccupancyMaxActiveBlocksPerMultiprocessor(&mut each, self.raw, threads, shared)
+            )
+        }?;
+        Ok(each as usize * context.device().multiprocessors as usize)
+    }
+
+    /// Raises the kernel's limit on dynamic shared memory, if the grid needs that. The limit is
+    /// never lowered, because a parked kernel may be relaunched with an earlier grid.
+    fn allow_shared(&self, grid: Grid) -> Result<()> {
+        if grid.shared_bytes <= DEFAULT_SHARED_BYTES {
+            return Ok(());
+        }
+        let attribute = sys::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+        let (bytes, mut limit) = (i32::try_from(grid.shared_bytes).unwrap_or(i32::MAX), 0);
+        // SAFETY: the function is alive, and the pointer is to a local.
+        unsafe {
+            call!(self.context(), cuFuncGetAttribute(&mut limit, attribute, self.raw))?;
+            if bytes > limit {
+                call!(self.context(), cuFuncSetAttribute(self.raw, attribute, bytes))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The context that it is loaded into.
+    pub fn context(&self) -> &Context {
+        self.module.context()
+    }
+
+    /// The driver's handle.
+    pub fn as_raw(&self) -> CUfunction {
+        self.raw
+    }
+}

@@ -1,0 +1,39 @@
+//! Checked driver calls and owned handles.
+//!
+//! Every handle keeps its [`Context`] alive, and makes it current only for the length of a call.
+
+/// Makes a driver call on a [`Driver`], or on a [`Context`] with that context current, and turns
+/// its status into a `Result`. The call is unsafe, so this stands inside an `unsafe` block.
+macro_rules! call {
+    ($on:expr, $name:ident($($arg:expr),* $(,)?)) => {
+        $on.call(stringify!($name), |api| api.$name($($arg),*))
+    };
+}
+pub(crate) use call;
+
+mod context;
+mod device;
+mod fork;
+mod gate;
+mod launch;
+mod module;
+mod stream;
+mod table;
+
+pub use context::Context;
+pub use device::Device;
+pub(crate) use gate::{Hold, Reach};
+pub use launch::{Args, Function, Grid};
+pub use module::Module;
+pub use stream::{Event, Stream};
+pub use table::Driver;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Something that is kept only so that it is dropped late.
+pub(crate) type Owner = Box<dyn Send + Sync>;
+
+/// Locks without regard to poison: no lock in this crate guards state that a panic leaves half made.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

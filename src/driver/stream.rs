@@ -1,0 +1,159 @@
+//! Streams and events.
+
+use super::{Owner, lock};
+use crate::sys::{self, Api, CUevent, CUresult, CUstream};
+use crate::{Context, Result};
+use std::sync::Arc;
+use std::{fmt, mem};
+
+/// A queue of GPU work that runs in order. Clones share it.
+#[derive(Clone)]
+pub struct Stream(Arc<Shared>);
+
+struct Shared {
+    context: Context,
+    raw: CUstream,
+    /// Present when the stream is somebody else's to destroy.
+    owner: Option<Owner>,
+}
+
+/// A point in a [`Stream`], which is done when the work before it is.
+#[derive(Debug)]
+pub struct Event {
+    context: Context,
+    raw: CUevent,
+}
+
+impl Context {
+    /// A new stream, which does not wait for the default one.
+    pub fn stream(&self) -> Result<Stream> {
+        Ok(Stream(Arc::new(Shared { context: self.clone(), raw: self.raw_stream()?, owner: None })))
+    }
+
+    /// Uses a stream that another library made, and keeps `owner` until the last clone is gone.
+    ///
+    /// # Safety
+    ///
+    /// `raw` is a stream of this context (null for its default stream), and stays valid for as long
+    /// as `owner` lives. It is not the per-thread stream, and is not being captured into a graph.
+    pub unsafe fn adopt_stream(&self, raw: CUstream, owner: impl Send + Sync + 'static) -> Stream {
+        Stream(Arc::new(Shared { context: self.clone(), raw, owner: Some(Box::new(owner)) }))
+    }
+
+    /// The stream for the crate's own short copies.
+    pub(crate) fn chores(&self) -> Result<Stream> {
+        self.driver().check_process()?;
+        let mut chores = lock(&self.0.chores);
+        let raw = match *chores {
+            Some(raw) => raw,
+            None => *chores.insert(self.raw_stream()?),
+        };
+        // SAFETY: the stream lasts as long as this context, which the `Stream` keeps alive.
+        Ok(unsafe { self.adopt_stream(raw, ()) })
+    }
+
+    fn raw_stream(&self) -> Result<CUstream> {
+        let mut raw = CUstream::NULL;
+        // SAFETY: the pointer is to a local.
+        unsafe { call!(self, cuStreamCreate(&mut raw, sys::CU_STREAM_NON_BLOCKING)) }?;
+        Ok(raw)
+    }
+
+    /// Makes a call that answers "not ready", without the cost of building an error for that.
+    fn query(&self, name: &'static str, query: impl FnOnce(&dyn Api) -> CUresult) -> Result<bool> {
+        let mut is_done = true;
+        self.call(name, |api| match query(api) {
+            sys::CUDA_ERROR_NOT_READY => {
+                is_done = false;
+                sys::CUDA_SUCCESS
+            }
+            code => code,
+        })?;
+        Ok(is_done)
+    }
+}
+
+impl Stream {
+    /// Waits for all work queued so far.
+    pub fn synchronize(&self) -> Result<()> {
+        // SAFETY: `self` keeps the stream alive.
+        unsafe { call!(self.context(), cuStreamSynchronize(self.as_raw())) }
+    }
+
+    /// Whether all work queued so far is done.
+    pub fn is_done(&self) -> Result<bool> {
+        // SAFETY: `self` keeps the stream alive.
+        self.context().query("cuStreamQuery", |api| unsafe { api.cuStreamQuery(self.as_raw()) })
+    }
+
+    /// An event that is done when the work queued so far is.
+    pub fn record(&self) -> Result<Event> {
+        let (context, mut raw) = (self.context(), CUevent::NULL);
+        // SAFETY: the pointer is to a local.
+        unsafe { call!(context, cuEventCreate(&mut raw, sys::CU_EVENT_DISABLE_TIMING)) }?;
+        let event = Event { context: context.clone(), raw };
+        // SAFETY: both handles are alive, and of this context.
+        unsafe { call!(context, cuEventRecord(raw, self.as_raw())) }?;
+        Ok(event)
+    }
+
+    /// Makes later work on this stream wait for `event`, which may be of another context.
+    pub fn wait_for(&self, event: &Event) -> Result<()> {
+        self.context().driver().check_same(event.context.driver())?;
+        // SAFETY: both handles are alive, and of this driver.
+        unsafe { call!(self.context(), cuStreamWaitEvent(self.as_raw(), event.raw, 0)) }
+    }
+
+    /// The context that it belongs to.
+    pub fn context(&self) -> &Context {
+        &self.0.context
+    }
+
+    /// The driver's handle.
+    pub fn as_raw(&self) -> CUstream {
+        self.0.raw
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        match self.owner.take() {
+            Some(owner) if self.context.driver().check_process().is_err() => mem::forget(owner),
+            Some(_) => {}
+            // SAFETY: this was the last handle. The driver lets queued work finish.
+            None => drop(unsafe { call!(self.context, cuStreamDestroy_v2(self.raw)) }),
+        }
+    }
+}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Stream").field(&self.as_raw().0).finish()
+    }
+}
+
+impl Event {
+    /// Waits until it is done.
+    pub fn synchronize(&self) -> Result<()> {
+        // SAFETY: `self` keeps the event alive.
+        unsafe { call!(self.context, cuEventSynchronize(self.raw)) }
+    }
+
+    /// Whether it is done.
+    pub fn is_done(&self) -> Result<bool> {
+        // SAFETY: `self` keeps the event alive.
+        self.context.query("cuEventQuery", |api| unsafe { api.cuEventQuery(self.raw) })
+    }
+
+    /// The driver's handle.
+    pub fn as_raw(&self) -> CUevent {
+        self.raw
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        // SAFETY: this was the only handle. The driver lets a pending event finish.
+        let _ = unsafe { call!(self.context, cuEventDestroy_v2(self.raw)) };
+    }
+}

@@ -1,0 +1,119 @@
+//! A started driver, and the state that all of its contexts share.
+
+use super::{context::Primaries, fork::Process, gate::Gate};
+use crate::sys::{self, Api, CUresult};
+use crate::{Error, Result};
+use std::sync::{Arc, OnceLock};
+use std::{fmt, ptr};
+
+/// A started CUDA driver, or a [loopback](crate::loopback) in its place. Clones share it.
+///
+/// Most programs need only [`Context::new`](crate::Context::new).
+///
+/// ```
+/// # let driver = pinring::loopback::Loopback::new().driver();
+/// # #[cfg(any())]
+/// let driver = pinring::Driver::cuda()?;
+/// for device in driver.devices()? {
+///     println!("{}: {} bytes", device.name, device.memory);
+/// }
+/// # Ok::<(), pinring::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Driver(pub(super) Arc<Shared>);
+
+pub(super) struct Shared {
+    api: Box<dyn Api>,
+    process: Process,
+    pub gate: Gate,
+    pub primaries: Primaries,
+}
+
+impl Driver {
+    /// The installed CUDA driver, started on first use.
+    pub fn cuda() -> Result<Self> {
+        static CUDA: OnceLock<Result<Driver>> = OnceLock::new();
+        let driver = CUDA.get_or_init(|| Self::new(sys::Cuda::open()?)).clone()?;
+        driver.check_process()?;
+        Ok(driver)
+    }
+
+    /// Starts the driver behind a table of calls.
+    ///
+    /// Each `Driver` knows only of the kernels launched through it, so make one for each table.
+    pub fn new(api: impl Api) -> Result<Self> {
+        let driver = Self(Arc::new(Shared {
+            api: Box::new(api),
+            process: Process::current(),
+            gate: Gate::default(),
+            primaries: Primaries::default(),
+        }));
+        // SAFETY: zero is the only valid flag.
+        match unsafe { call!(driver, cuInit(0)) } {
+            Ok(()) => Ok(driver),
+            Err(error) => Err(Error::NoDriver { reason: error.to_string() }),
+        }
+    }
+
+    /// The newest CUDA version that the driver supports, as major and minor.
+    pub fn version(&self) -> Result<(u32, u32)> {
+        let mut version = 0;
+        // SAFETY: the pointer is to a local.
+        unsafe { call!(self, cuDriverGetVersion(&mut version)) }?;
+        Ok((version as u32 / 1000, version as u32 % 1000 / 10))
+    }
+
+    /// The raw calls.
+    pub fn api(&self) -> &dyn Api {
+        &*self.0.api
+    }
+
+    /// Fails in a forked child, which must touch neither the driver nor its parent's mapped memory.
+    #[inline]
+    pub(crate) fn check_process(&self) -> Result<()> {
+        if self.0.process.is_current() { Ok(()) } else { Err(Error::Forked) }
+    }
+
+    /// Fails unless a handle of `other` may be used with this driver.
+    pub(crate) fn check_same(&self, other: &Self) -> Result<()> {
+        if Arc::ptr_eq(&self.0, &other.0) {
+            return Ok(());
+        }
+        Err(Error::Unsupported { reason: "the handles belong to different drivers" })
+    }
+
+    pub(crate) fn call(
+        &self,
+        name: &'static str,
+        call: impl FnOnce(&dyn Api) -> CUresult,
+    ) -> Result<()> {
+        self.check_process()?;
+        match call(self.api()) {
+            sys::CUDA_SUCCESS => Ok(()),
+            code => Err(self.error(name, code)),
+        }
+    }
+
+    #[cold]
+    fn error(&self, call: &'static str, code: CUresult) -> Error {
+        let (mut name, mut text) = (ptr::null(), ptr::null());
+        // SAFETY: the driver stores a static C string in each local, or leaves it null.
+        let (name, text) = unsafe {
+            let _ = self.api().cuGetErrorName(code, &mut name);
+            let _ = self.api().cuGetErrorString(code, &mut text);
+            (sys::text(name), sys::text(text))
+        };
+        Error::Driver {
+            call,
+            code,
+            name: name.as_deref().unwrap_or("an unknown status").into(),
+            text: text.as_deref().unwrap_or("the driver has no text for it").into(),
+        }
+    }
+}
+
+impl fmt::Debug for Driver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Driver").finish_non_exhaustive()
+    }
+}

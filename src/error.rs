@@ -1,0 +1,308 @@
+//! What can go wrong.
+
+use crate::sys::CUresult;
+use std::{fmt, io};
+
+/// The result of this crate's calls.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What a [`Kernel`](crate::Kernel) is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum State {
+    /// It has not been given a function to run.
+    Unlaunched,
+    /// It was launched, and the GPU has not started it.
+    Queued,
+    /// It is on the GPU.
+    Running,
+    /// It is leaving the GPU or has left, and comes back when there is work.
+    Parked,
+    /// It has returned for good.
+    Ended,
+    /// It trapped or faulted, or its launch failed.
+    Faulted,
+}
+
+/// Why a call did not do what was asked.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Error {
+    /// There is no room now. Nothing was sent.
+    Full,
+    /// There is no message now.
+    Empty,
+    /// The time was up first. Nothing was sent or taken.
+    Timeout {
+        /// What the kernel was doing.
+        kernel: State,
+    },
+    /// The ring is closed, and everything sent before that has been read.
+    Disconnected,
+    /// The kernel was told to stop.
+    Stopped,
+    /// The kernel returned with this ring still open.
+    Exited,
+    /// The kernel trapped or faulted, or could not be launched.
+    Fault {
+        /// What the driver reported.
+        cause: Box<Error>,
+    },
+    /// The device wrote a word that the protocol does not allow.
+    Corrupt {
+        /// Which word.
+        what: &'static str,
+        /// What it held.
+        value: u64,
+    },
+    /// Host and device code disagree.
+    Mismatch {
+        /// About what.
+        what: &'static str,
+        /// The host's value.
+        host: u64,
+        /// The device's value.
+        device: u64,
+    },
+    /// A value is below its limit.
+    TooSmall {
+        /// Which value.
+        what: &'static str,
+        /// The value.
+        value: usize,
+        /// The least that is allowed.
+        min: usize,
+    },
+    /// A value is above its limit.
+    TooLarge {
+        /// Which value.
+        what: &'static str,
+        /// The value.
+        value: usize,
+        /// The most that is allowed.
+        max: usize,
+    },
+    /// A ring's slot count is not a power of two, or is too large.
+    SlotCount {
+        /// The count.
+        count: usize,
+        /// The most that is allowed.
+        max: usize,
+    },
+    /// `count * size` is more than `isize::MAX`.
+    Overflow {
+        /// How many items.
+        count: usize,
+        /// The size of each.
+        size: usize,
+    },
+    /// A range does not lie inside its buffer.
+    OutOfBounds {
+        /// The range's unit or axis.
+        what: &'static str,
+        /// Where it starts.
+        start: usize,
+        /// Its length.
+        len: usize,
+        /// The buffer's length.
+        limit: usize,
+    },
+    /// The call is not allowed here.
+    Unsupported {
+        /// Why, and what to do.
+        reason: &'static str,
+    },
+    /// A module cannot be loaded now: the driver would wait for a kernel that does not park.
+    WouldDeadlock,
+    /// The handle was made before this process was forked.
+    Forked,
+    /// The CUDA driver is missing or cannot start.
+    NoDriver {
+        /// What the loader or the driver said.
+        reason: String,
+    },
+    /// There is no GPU with this ordinal.
+    NoDevice {
+        /// The one asked for.
+        ordinal: usize,
+        /// How many there are.
+        count: usize,
+    },
+    /// The GPU is older than sm_70, which brought the memory model that the rings rest on.
+    OldDevice {
+        /// Its compute capability, major and minor.
+        capability: (u32, u32),
+    },
+    /// Memory could not be allocated or pinned.
+    Alloc {
+        /// Which kind of memory.
+        what: &'static str,
+        /// How much was asked for.
+        bytes: usize,
+        /// Why not.
+        cause: Box<Error>,
+    },
+    /// PTX did not compile, link or load.
+    Compile {
+        /// The call that failed.
+        cause: Box<Error>,
+        /// The compiler's or linker's log.
+        log: String,
+    },
+    /// A module has no kernel or variable of this name.
+    NotFound {
+        /// The name.
+        name: String,
+    },
+    /// A driver call failed.
+    Driver {
+        /// The call.
+        call: &'static str,
+        /// Its status.
+        code: CUresult,
+        /// The status's name, such as `CUDA_ERROR_OUT_OF_MEMORY`.
+        name: Box<str>,
+        /// The driver's description of it.
+        text: Box<str>,
+    },
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Unlaunched => "has not been launched",
+            Self::Queued => "is still queued behind other GPU work",
+            Self::Running => "is running",
+            Self::Parked => "is parked",
+            Self::Ended => "has ended",
+            Self::Faulted => "has faulted",
+        })
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Full => f.write_str("the ring is full"),
+            Self::Empty => f.write_str("the ring is empty"),
+            Self::Timeout { kernel } => write!(f, "timed out; the kernel {kernel}"),
+            Self::Disconnected => f.write_str("the ring is closed"),
+            Self::Stopped => f.write_str("the kernel was stopped"),
+            Self::Exited => f.write_str("the kernel returned with the ring still open"),
+            Self::Fault { cause } => write!(f, "the kernel failed: {cause}"),
+            Self::Corrupt { what, value } => {
+                write!(f, "the device wrote a corrupt {what}: {value:#x}")
+            }
+            Self::Mismatch { what, host, device } => {
+                write!(f, "{what} is {host} on the host and {device} on the device")
+            }
+            Self::TooSmall { what, value, min } => {
+                write!(f, "{what} is {value}, and must be at least {min}")
+            }
+            Self::TooLarge { what, value, max } => {
+                write!(f, "{what} is {value}, and must be at most {max}")
+            }
+            Self::SlotCount { count, max } => {
+                write!(f, "slot count is {count}, and must be a power of two from 1 to {max}")
+            }
+            Self::Overflow { count, size } => {
+                write!(f, "{count} items of size {size} come to more than {}", isize::MAX)
+            }
+            Self::OutOfBounds { what, start, len, limit } => {
+                write!(f, "{len} {what} from {start} do not fit in {limit}")
+            }
+            Self::Unsupported { reason } => f.write_str(reason),
+            Self::WouldDeadlock => f.write_str(
+                "loading a module waits for every running kernel, and this context has one that \
+                 does not park; load modules before launching it",
+            ),
+            Self::Forked => f.write_str("CUDA cannot be used in a forked child"),
+            Self::NoDriver { reason } => write!(f, "no usable CUDA driver: {reason}"),
+            Self::NoDevice { ordinal, count } => {
+                write!(f, "there is no GPU {ordinal}; the driver lists {count}")
+            }
+            Self::OldDevice { capability: (major, minor) } => {
+                write!(f, "the GPU is sm_{major}{minor}, and must be at least sm_70")
+            }
+            Self::Alloc { what, bytes, cause } => {
+                write!(f, "could not get {bytes} bytes of {what}: {cause}")
+            }
+            Self::Compile { cause, log } => write!(f, "{cause}\n{log}"),
+            Self::NotFound { name } => write!(f, "the module has nothing named `{name}`"),
+            Self::Driver { call, code, name, text } => {
+                write!(f, "{call} failed with {name} ({}): {text}", code.0)
+            }
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        let kind = match error {
+            Error::Full | Error::Empty => io::ErrorKind::WouldBlock,
+            Error::Timeout { .. } => io::ErrorKind::TimedOut,
+            Error::Disconnected | Error::Stopped | Error::Exited => io::ErrorKind::BrokenPipe,
+            Error::Corrupt { .. } => io::ErrorKind::InvalidData,
+            Error::TooSmall { .. } | Error::TooLarge { .. } | Error::OutOfBounds { .. } => {
+                io::ErrorKind::InvalidInput
+            }
+            _ => io::ErrorKind::Other,
+        };
+        Self::new(kind, error)
+    }
+}
+
+impl Error {
+    pub(crate) fn at_least(what: &'static str, value: usize, min: usize) -> Result<()> {
+        if value < min { Err(Self::TooSmall { what, value, min }) } else { Ok(()) }
+    }
+
+    #[inline]
+    pub(crate) fn at_most(what: &'static str, value: usize, max: usize) -> Result<()> {
+        if value > max { Err(Self::TooLarge { what, value, max }) } else { Ok(()) }
+    }
+
+    #[inline]
+    pub(crate) fn inside(what: &'static str, start: usize, len: usize, limit: usize) -> Result<()> {
+        match start.checked_add(len) {
+            Some(end) if end <= limit => Ok(()),
+            _ => Err(Self::OutOfBounds { what, start, len, limit }),
+        }
+    }
+
+    /// `count * size`, if an allocation can be that large.
+    pub(crate) fn product(count: usize, size: usize) -> Result<usize> {
+        let product = count.checked_mul(size).filter(|&bytes| isize::try_from(bytes).is_ok());
+        product.ok_or(Self::Overflow { count, size })
+    }
+}
+
+/// An error from a call that took a value, with that value handed back. `?` turns it into [`Error`].
+pub struct Refused<T> {
+    /// Why the call failed.
+    pub error: Error,
+    /// What it was given.
+    pub value: T,
+}
+
+impl<T> fmt::Debug for Refused<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Refused").field("error", &self.error).finish_non_exhaustive()
+    }
+}
+
+impl<T> fmt::Display for Refused<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.error.fmt(f)
+    }
+}
+
+impl<T> std::error::Error for Refused<T> {}
+
+impl<T> From<Refused<T>> for Error {
+    fn from(refused: Refused<T>) -> Self {
+        refused.error
+    }
+}

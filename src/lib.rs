@@ -1,0 +1,11 @@
+//! Queues between CPU threads and a running CUDA kernel, over pinned mapped memory.
+
+mod driver;
+mod error;
+mod memory;
+pub mod sys;
+
+pub use bytemuck::Pod;
+pub use driver::{Args, Context, Device, Driver, Event, Function, Grid, Module, Stream};
+pub use error::{Error, Refused, Result, State};
+pub use memory::{DeviceBuffer, View};

@@ -1,0 +1,25 @@
+//! The raw CUDA driver: the calls, types and constants that this crate uses, under their C names.
+//!
+//! [`Api`] is the one seam between the crate and a GPU. [`Cuda`] fills it from the real driver, and
+//! the [loopback](crate::loopback) from heap memory and CPU threads. Each call's contract is the
+//! one in NVIDIA's driver API reference.
+#![allow(non_camel_case_types, non_snake_case, missing_docs)]
+
+mod api;
+mod cuda;
+mod types;
+
+pub use api::Api;
+pub(crate) use api::for_each_call;
+pub use cuda::Cuda;
+pub use types::*;
+
+/// Copies a C string, if there is one.
+///
+/// # Safety
+///
+/// `text` is null or a live C string.
+pub(crate) unsafe fn text(text: *const std::ffi::c_char) -> Option<String> {
+    // SAFETY: not null, so a live C string.
+    (!text.is_null()).then(|| unsafe { std::ffi::CStr::from_ptr(text) }.to_string_lossy().into())
+}
