@@ -2,6 +2,7 @@
 
 mod driver;
 mod error;
+pub mod loopback;
 mod memory;
 pub mod sys;
 

@@ -72,6 +72,7 @@ pub const CUDA_ERROR_OUT_OF_MEMORY: CUresult = CUresult(2);
 pub const CUDA_ERROR_NO_DEVICE: CUresult = CUresult(100);
 pub const CUDA_ERROR_INVALID_DEVICE: CUresult = CUresult(101);
 pub const CUDA_ERROR_INVALID_CONTEXT: CUresult = CUresult(201);
+pub const CUDA_ERROR_NO_BINARY_FOR_GPU: CUresult = CUresult(209);
 pub const CUDA_ERROR_INVALID_PTX: CUresult = CUresult(218);
 pub const CUDA_ERROR_INVALID_HANDLE: CUresult = CUresult(400);
 pub const CUDA_ERROR_NOT_FOUND: CUresult = CUresult(500);

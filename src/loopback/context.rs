@@ -1,0 +1,131 @@
+//! Contexts: their lives, their faults, and which one is current.
+
+use super::machine::{Locked, Machine, State, new_handle};
+use super::status::{Status, require};
+use super::table::Out;
+use crate::sys::*;
+use std::ffi::c_uint;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread;
+
+pub(super) struct ContextState {
+    pub device: CUdevice,
+    pub is_trapped: Arc<AtomicBool>,
+    /// How often a primary context is retained; `None` for any other.
+    retains: Option<usize>,
+}
+
+impl State {
+    pub fn current(&self) -> Status<CUcontext> {
+        let top = self.stacks.get(&thread::current().id()).and_then(|stack| stack.last());
+        top.copied().filter(|top| self.contexts.contains_key(top)).ok_or(CUDA_ERROR_INVALID_CONTEXT)
+    }
+
+    pub fn is_trapped(&self, context: CUcontext) -> bool {
+        self.contexts.get(&context).is_some_and(|context| context.is_trapped.load(Relaxed))
+    }
+
+    /// Fails for good after a trap, but only once nothing runs: the host then frees memory.
+    pub fn health(&self, context: CUcontext) -> Status {
+        require(!self.is_trapped(context) || self.is_running(context), CUDA_ERROR_LAUNCH_FAILED)
+    }
+
+    fn create(&mut self, device: CUdevice, retains: Option<usize>) -> CUcontext {
+        let handle = CUcontext(new_handle());
+        self.contexts.insert(handle, ContextState { device, retains, is_trapped: Arc::default() });
+        handle
+    }
+
+    fn primary(&mut self, device: CUdevice) -> Option<(CUcontext, &mut usize)> {
+        let mut on_device = self.contexts.iter_mut().filter(|(_, state)| state.device == device);
+        on_device.find_map(|(&handle, state)| Some((handle, state.retains.as_mut()?)))
+    }
+
+    fn push(&mut self, context: CUcontext) {
+        self.stacks.entry(thread::current().id()).or_default().push(context);
+    }
+
+    fn pop(&mut self) -> Option<CUcontext> {
+        let thread = thread::current().id();
+        let mut stack = self.stacks.remove(&thread)?;
+        let top = stack.pop();
+        if !stack.is_empty() {
+            self.stacks.insert(thread, stack);
+        }
+        top
+    }
+}
+
+impl Machine {
+    pub fn cuDevicePrimaryCtxRetain(&self, context: Out<CUcontext>, device: CUdevice) -> Status {
+        self.check_device(device)?;
+        let mut state = self.lock();
+        let Some((handle, retains)) = state.primary(device) else {
+            return context.set(state.create(device, Some(1)));
+        };
+        *retains += 1;
+        context.set(handle)
+    }
+
+    pub fn cuDevicePrimaryCtxRelease(&self, device: CUdevice) -> Status {
+        self.check_device(device)?;
+        let mut state = self.lock();
+        let (handle, retains) = state.primary(device).ok_or(CUDA_ERROR_INVALID_CONTEXT)?;
+        *retains -= 1;
+        if *retains == 0 {
+            self.destroy(state, handle);
+        }
+        Ok(())
+    }
+
+    pub fn cuCtxCreate_v2(&self, context: Out<CUcontext>, _: c_uint, device: CUdevice) -> Status {
+        self.check_device(device)?;
+        let mut state = self.lock();
+        let handle = state.create(device, None);
+        state.push(handle);
+        context.set(handle)
+    }
+
+    pub fn cuCtxDestroy_v2(&self, context: CUcontext) -> Status {
+        let mut state = self.lock();
+        let is_created = state.contexts.get(&context).is_some_and(|found| found.retains.is_none());
+        require(is_created, CUDA_ERROR_INVALID_CONTEXT)?;
+        if state.current() == Ok(context) {
+            state.pop();
+        }
+        self.destroy(state, context);
+        Ok(())
+    }
+
+    /// Ends a context, and with it all that was made in it.
+    fn destroy(&self, mut state: Locked<'_>, context: CUcontext) {
+        // It can no longer be retained, but its jobs still need to see a trap.
+        state.contexts.entry(context).and_modify(|dying| dying.retains = None);
+        let is_idle = |state: &State| state.jobs.values().all(|job| job.queue.context != context);
+        let mut state = self.wait_until(state, is_idle);
+        state.contexts.remove(&context);
+        state.modules.retain(|_, module| module.context != context);
+        state.functions.retain(|_, function| function.context != context);
+        state.streams.retain(|_, queue| queue.context != context);
+        state.events.retain(|_, (owner, _)| *owner != context);
+        drop(self.free_regions(state, context, |_, region| region.context == context));
+    }
+
+    pub fn cuCtxPushCurrent_v2(&self, context: CUcontext) -> Status {
+        let mut state = self.lock();
+        require(state.contexts.contains_key(&context), CUDA_ERROR_INVALID_CONTEXT)?;
+        state.push(context);
+        Ok(())
+    }
+
+    pub fn cuCtxPopCurrent_v2(&self, context: Option<Out<CUcontext>>) -> Status {
+        let popped = self.lock().pop().ok_or(CUDA_ERROR_INVALID_CONTEXT)?;
+        context.map_or(Ok(()), |context| context.set(popped))
+    }
+
+    pub fn cuCtxGetDevice(&self, device: Out<CUdevice>) -> Status {
+        let state = self.lock();
+        device.set(state.contexts[&state.current()?].device)
+    }
+}

@@ -1,0 +1,172 @@
+//! Running a stand-in for each block of a grid.
+
+use super::block::{Block, Launch};
+use super::device::{BLOCKS_EACH, MULTIPROCESSORS};
+use super::machine::{Machine, State};
+use super::status::{Status, require};
+use super::{queue::Job, table::Out};
+use crate::sys::*;
+use crate::{Args, Grid};
+use std::ffi::{c_int, c_uint, c_void};
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::thread;
+
+const MAX_THREADS: usize = 1024;
+const MAX_BLOCK: [u32; 3] = [1024, 1024, 64];
+const MAX_GRID: [u32; 3] = [i32::MAX as u32, 65_535, 65_535];
+/// Dynamic shared memory that a kernel gets without asking, and the most that it can ask for.
+const DEFAULT_SHARED_BYTES: c_int = 48 << 10;
+const MAX_SHARED_BYTES: c_int = 96 << 10;
+
+/// A stand-in with the arguments of one launch.
+type Bound = Box<dyn Fn(&mut Block) + Send + Sync>;
+
+/// A closure in place of a kernel, with the types of its arguments hidden.
+#[derive(Clone)]
+pub(super) struct StandIn(Arc<dyn Fn(Params) -> Bound + Send + Sync>);
+
+/// The parameter list of a launch that is being made.
+struct Params(*const *mut c_void);
+
+/// Arguments on their way to other threads.
+struct Copied<A>(A);
+
+// SAFETY: `Args` are plain bytes, which belong to no thread.
+unsafe impl<A: Args> Send for Copied<A> {}
+// SAFETY: as for `Send`.
+unsafe impl<A: Args> Sync for Copied<A> {}
+
+impl StandIn {
+    pub fn new<A: Args>(body: impl Fn(&mut Block, A) + Send + Sync + 'static) -> Self {
+        let body = Arc::new(body);
+        Self(Arc::new(move |params| {
+            // SAFETY: the launch's caller vouches that the list matches the kernel, and the caller
+            // of `Loopback::kernel` that `A` does.
+            let (body, args) = (body.clone(), Copied(unsafe { A::read(params.0) }));
+            Box::new(move |block| {
+                let Copied(args) = &args;
+                body(block, *args);
+            })
+        }))
+    }
+}
+
+pub(super) struct Function {
+    pub context: CUcontext,
+    image: Arc<str>,
+    stand_in: StandIn,
+    shared_limit: c_int,
+}
+
+impl Function {
+    pub fn new(context: CUcontext, image: Arc<str>, stand_in: StandIn) -> Self {
+        Self { context, image, stand_in, shared_limit: DEFAULT_SHARED_BYTES }
+    }
+
+    fn fits(&self, threads: usize, shared_bytes: usize) -> bool {
+        threads <= MAX_THREADS && shared_bytes <= self.shared_limit as usize
+    }
+}
+
+impl State {
+    fn function(&mut self, function: CUfunction) -> Status<&mut Function> {
+        self.functions.get_mut(&function).ok_or(CUDA_ERROR_INVALID_HANDLE)
+    }
+}
+
+/// Runs every block, and returns when none runs any more.
+fn run(launch: &Arc<Launch>, body: &Bound) {
+    let (count, next) = (launch.grid.block_count(), AtomicUsize::new(0));
+    let trap = || launch.is_trapped.store(true, Relaxed);
+    let run_blocks = |mut number| {
+        while number < count && !launch.is_trapped.load(Relaxed) {
+            let block = || body(&mut Block::new(launch.clone(), number));
+            panic::catch_unwind(AssertUnwindSafe(block)).unwrap_or_else(|_| trap());
+            number = MULTIPROCESSORS * BLOCKS_EACH + next.fetch_add(1, Relaxed);
+        }
+    };
+    thread::scope(|scope| {
+        for first in 1..count.min(MULTIPROCESSORS * BLOCKS_EACH) {
+            let thread = thread::Builder::new().name("loopback block".into());
+            if thread.spawn_scoped(scope, move || run_blocks(first)).is_err() {
+                trap();
+            }
+        }
+        run_blocks(0);
+    });
+}
+
+impl Machine {
+    pub fn cuFuncGetAttribute(
+        &self,
+        value: Out<c_int>,
+        attribute: CUfunction_attribute,
+        function: CUfunction,
+    ) -> Status {
+        let shared_limit = self.enter()?.0.function(function)?.shared_limit;
+        match attribute {
+            CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK => value.set(MAX_THREADS as c_int),
+            CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES => value.set(shared_limit),
+            _ => Err(CUDA_ERROR_INVALID_VALUE),
+        }
+    }
+
+    pub fn cuFuncSetAttribute(
+        &self,
+        function: CUfunction,
+        attribute: CUfunction_attribute,
+        value: c_int,
+    ) -> Status {
+        let is_limit = attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+        require(is_limit && (0..=MAX_SHARED_BYTES).contains(&value), CUDA_ERROR_INVALID_VALUE)?;
+        self.enter()?.0.function(function)?.shared_limit = value;
+        Ok(())
+    }
+
+    pub fn cuOccupancyMaxActiveBlocksPerMultiprocessor(
+        &self,
+        blocks: Out<c_int>,
+        function: CUfunction,
+        threads: c_int,
+        shared_bytes: usize,
+    ) -> Status {
+        require(threads > 0, CUDA_ERROR_INVALID_VALUE)?;
+        let fits = self.enter()?.0.function(function)?.fits(threads as usize, shared_bytes);
+        blocks.set(if fits { BLOCKS_EACH as c_int } else { 0 })
+    }
+
+    pub unsafe fn cuLaunchKernel(
+        self: &Arc<Self>,
+        function: CUfunction,
+        grid_x: c_uint,
+        grid_y: c_uint,
+        grid_z: c_uint,
+        block_x: c_uint,
+        block_y: c_uint,
+        block_z: c_uint,
+        shared_bytes: c_uint,
+        stream: CUstream,
+        params: *mut *mut c_void,
+        extra: *mut *mut c_void,
+    ) -> Status {
+        let (blocks, threads) = ([grid_x, grid_y, grid_z], [block_x, block_y, block_z]);
+        let grid = Grid { blocks, threads, shared_bytes };
+        let (mut state, queue) = self.enter_stream(stream)?;
+        let is_trapped = state.contexts[&queue.context].is_trapped.clone();
+        let function = state.function(function)?;
+        require(function.context == queue.context, CUDA_ERROR_INVALID_HANDLE)?;
+        require(extra.is_null(), CUDA_ERROR_NOT_SUPPORTED)?;
+        let mut sides = blocks.iter().zip(MAX_GRID).chain(threads.iter().zip(MAX_BLOCK));
+        let is_valid = sides.all(|(side, most)| (1..=most).contains(side))
+            && function.fits(grid.thread_count(), shared_bytes as usize);
+        require(is_valid, CUDA_ERROR_INVALID_VALUE)?;
+
+        let launch = Arc::new(Launch { grid, image: function.image.clone(), is_trapped });
+        let body = (function.stand_in.0)(Params(params));
+        let mut job = Job::new(queue, move || run(&launch, &body));
+        job.is_kernel = true;
+        self.submit(&mut state, job).map(drop)
+    }
+}

@@ -1,0 +1,203 @@
+//! Allocating, registering and freeing. A device address is a host address.
+
+use super::machine::{Locked, Machine, State};
+use super::status::{Status, require};
+use super::table::Out;
+use crate::sys::*;
+use std::alloc::{self, Layout};
+use std::ffi::{c_uint, c_void};
+use std::ptr;
+
+/// Memory that the driver knows of.
+pub(super) struct Region {
+    pub context: CUcontext,
+    pub kind: Kind,
+    len: usize,
+    /// The flags that host memory was pinned with. Both calls that pin give them the same values.
+    flags: c_uint,
+    _heap: Option<Heap>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    Device,
+    Global(CUmodule),
+    Pinned,
+    Registered,
+}
+
+impl Region {
+    pub fn is_host(&self) -> bool {
+        matches!(self.kind, Kind::Pinned | Kind::Registered)
+    }
+
+    pub fn is_read_only(&self) -> bool {
+        self.flags & CU_MEMHOSTREGISTER_READ_ONLY != 0
+    }
+
+    fn is_visible_in(&self, context: CUcontext) -> bool {
+        self.context == context || self.flags & CU_MEMHOSTALLOC_PORTABLE != 0
+    }
+}
+
+/// An allocation, by its exposed address.
+struct Heap(usize, Layout);
+
+impl Heap {
+    const ALIGN: usize = 256;
+    /// Not zero, so that code which counts on fresh memory being zeroed fails its tests.
+    const FILL: u8 = 0xa5;
+
+    fn new(bytes: usize) -> Status<Self> {
+        require(bytes > 0, CUDA_ERROR_INVALID_VALUE)?;
+        let layout =
+            Layout::from_size_align(bytes, Self::ALIGN).or(Err(CUDA_ERROR_OUT_OF_MEMORY))?;
+        // SAFETY: the size is not zero.
+        let start = unsafe { alloc::alloc(layout) };
+        require(!start.is_null(), CUDA_ERROR_OUT_OF_MEMORY)?;
+        // SAFETY: the allocation is this long.
+        unsafe { start.write_bytes(Self::FILL, bytes) };
+        Ok(Self(start.expose_provenance(), layout))
+    }
+}
+
+impl Drop for Heap {
+    fn drop(&mut self) {
+        // SAFETY: `new` allocated it with this layout.
+        unsafe { alloc::dealloc(pointer(self.0), self.1) };
+    }
+}
+
+pub(super) fn pointer(address: usize) -> *mut u8 {
+    ptr::with_exposed_provenance_mut(address)
+}
+
+impl State {
+    /// The region of `context` in which a range starts, if any. Fails if it runs past the end.
+    pub fn region(&self, context: CUcontext, start: usize, len: usize) -> Status<Option<&Region>> {
+        let Some((base, region)) = self.regions.range(..=start).next_back() else {
+            return Ok(None);
+        };
+        if start - base >= region.len || !region.is_visible_in(context) {
+            return Ok(None);
+        }
+        require(len <= region.len - (start - base), CUDA_ERROR_INVALID_VALUE)?;
+        Ok(Some(region))
+    }
+
+    pub fn allocate(
+        &mut self,
+        context: CUcontext,
+        kind: Kind,
+        len: usize,
+        flags: c_uint,
+    ) -> Status<usize> {
+        let heap = Heap::new(len)?;
+        let start = heap.0;
+        self.regions.insert(start, Region { context, kind, len, flags, _heap: Some(heap) });
+        Ok(start)
+    }
+
+    fn bytes_in(&self, is_counted: impl Fn(&Region) -> bool) -> usize {
+        self.regions.values().filter(|region| is_counted(region)).map(|region| region.len).sum()
+    }
+}
+
+impl Machine {
+    fn free_device_bytes(&self, state: &State, context: CUcontext) -> usize {
+        let device = |context| state.contexts.get(&context).map(|context| context.device);
+        let is_used = |region: &Region| {
+            region.kind == Kind::Device && device(region.context) == device(context)
+        };
+        self.config.device_memory - state.bytes_in(is_used)
+    }
+
+    fn check_room_to_pin(&self, state: &State, bytes: usize) -> Status {
+        let room = self.config.pinned_limit - state.bytes_in(Region::is_host);
+        require(bytes <= room, CUDA_ERROR_OUT_OF_MEMORY)
+    }
+
+    /// Forgets the regions that `is_freed` picks, and frees them when the work queued so far has
+    /// ended: that of `context`, and for host memory that of every context.
+    pub fn free_regions<'a>(
+        &self,
+        mut state: Locked<'a>,
+        context: CUcontext,
+        is_freed: impl Fn(usize, &Region) -> bool,
+    ) -> Locked<'a> {
+        let picked = state.regions.iter().filter(|&(&start, region)| is_freed(start, region));
+        let starts: Vec<_> = picked.map(|(&start, _)| start).collect();
+        let freed: Vec<_> = starts.iter().filter_map(|start| state.regions.remove(start)).collect();
+        let is_shared = freed.iter().any(Region::is_host);
+        let tickets = state.tickets(|job| is_shared || job.queue.context == context);
+        self.wait_for(state, &tickets)
+    }
+
+    /// After a fault this reports it, and frees the memory all the same.
+    fn free(&self, address: usize, kind: Kind, if_missing: CUresult) -> Status {
+        let state = self.lock();
+        let context = state.current()?;
+        let region = state.regions.get(&address).filter(|region| region.kind == kind);
+        let owner = region.ok_or(if_missing)?.context;
+        self.free_regions(state, owner, |start, _| start == address).health(context)
+    }
+
+    pub fn cuMemGetInfo_v2(&self, free: Out<usize>, total: Out<usize>) -> Status {
+        let (state, context) = self.enter()?;
+        free.set(self.free_device_bytes(&state, context))?;
+        total.set(self.config.device_memory)
+    }
+
+    pub fn cuMemAlloc_v2(&self, address: Out<CUdeviceptr>, bytes: usize) -> Status {
+        let (mut state, context) = self.enter()?;
+        require(bytes <= self.free_device_bytes(&state, context), CUDA_ERROR_OUT_OF_MEMORY)?;
+        address.set(state.allocate(context, Kind::Device, bytes, 0)? as CUdeviceptr)
+    }
+
+    pub fn cuMemFree_v2(&self, address: CUdeviceptr) -> Status {
+        self.free(address as usize, Kind::Device, CUDA_ERROR_INVALID_VALUE)
+    }
+
+    pub fn cuMemHostAlloc(&self, host: Out<*mut c_void>, bytes: usize, flags: c_uint) -> Status {
+        let (mut state, context) = self.enter()?;
+        require(flags < CU_MEMHOSTREGISTER_READ_ONLY, CUDA_ERROR_INVALID_VALUE)?;
+        self.check_room_to_pin(&state, bytes)?;
+        host.set(pointer(state.allocate(context, Kind::Pinned, bytes, flags)?).cast())
+    }
+
+    pub fn cuMemFreeHost(&self, host: *mut c_void) -> Status {
+        self.free(host.addr(), Kind::Pinned, CUDA_ERROR_INVALID_VALUE)
+    }
+
+    pub fn cuMemHostGetDevicePointer_v2(
+        &self,
+        address: Out<CUdeviceptr>,
+        host: *mut c_void,
+        flags: c_uint,
+    ) -> Status {
+        let (state, context) = self.enter()?;
+        let is_mapped = state.region(context, host.addr(), 1)?.is_some_and(Region::is_host);
+        require(is_mapped && flags == 0, CUDA_ERROR_INVALID_VALUE)?;
+        address.set(host.addr() as CUdeviceptr)
+    }
+
+    pub fn cuMemHostRegister_v2(&self, host: *mut c_void, len: usize, flags: c_uint) -> Status {
+        let (mut state, context) = self.enter()?;
+        let start = host.expose_provenance();
+        let end = start.checked_add(len).filter(|_| start != 0 && len != 0);
+        let end = end.ok_or(CUDA_ERROR_INVALID_VALUE)?;
+        let region = Region { context, kind: Kind::Registered, len, flags, _heap: None };
+        let is_supported = self.config.can_register_read_only || !region.is_read_only();
+        require(is_supported, CUDA_ERROR_NOT_SUPPORTED)?;
+        let below = state.regions.range(..end).next_back();
+        let is_apart = below.is_none_or(|(base, other)| base + other.len <= start);
+        require(is_apart, CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED)?;
+        self.check_room_to_pin(&state, len)?;
+        state.regions.insert(start, region);
+        Ok(())
+    }
+
+    pub fn cuMemHostUnregister(&self, host: *mut c_void) -> Status {
+        self.free(host.addr(), Kind::Registered, CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED)
+    }
+}

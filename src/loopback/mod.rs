@@ -1,0 +1,173 @@
+//! A driver with no GPU, for testing host code: heap memory, and CPU threads for kernels.
+//!
+//! It is never a fallback: a program gets one only by asking. PTX is loaded but not run, so each
+//! kernel of your own needs a Rust [stand-in](Loopback::kernel). Streams are asynchronous, and
+//! handles, ranges and the current context are checked. It says nothing about a GPU's speed or its
+//! memory ordering.
+//!
+//! ```
+//! use pinring::loopback::{Block, Loopback};
+//! use pinring::{Grid, View};
+//!
+//! # const PTX: &str = ".version 6.3\n.entry number() {}";
+//! let number = |block: &mut Block, (out,): (View<u32>,)| {
+//!     let [x, ..] = block.index();
+//!     // SAFETY: each block takes an element of its own.
+//!     unsafe { block.slice_mut(out, x as usize..=x as usize)[0] = x };
+//! };
+//! // SAFETY: the kernel `number` has one parameter, a view of `u32`.
+//! let gpu = unsafe { Loopback::new().kernel("number", number) }.driver().context(0)?;
+//!
+//! let (kernel, out, stream) = (gpu.load(PTX)?.function("number")?, gpu.zeros(3)?, gpu.stream()?);
+//! // SAFETY: the argument matches, and `out` is left alone until the kernel has ended.
+//! unsafe { kernel.launch(&stream, Grid::new(3, 1), (out.view(),)) }?;
+//! stream.synchronize()?;
+//! assert_eq!(out.to_vec()?, [0u32, 1, 2]);
+//! # Ok::<(), pinring::Error>(())
+//! ```
+// The methods that answer driver calls have the calls' names and parameters.
+#![allow(non_snake_case, clippy::too_many_arguments)]
+
+mod block;
+mod context;
+mod copy;
+mod device;
+mod launch;
+mod machine;
+mod memory;
+mod module;
+mod monitor;
+mod queue;
+mod status;
+mod stream;
+mod table;
+
+pub use block::Block;
+pub use monitor::{Live, Monitor};
+
+use crate::{Args, Context, Driver};
+use launch::StandIn;
+use machine::Machine;
+use std::collections::HashMap;
+use std::fmt;
+use table::Table;
+
+/// Device 0 of a new, default [`Loopback`].
+pub fn context() -> Context {
+    Loopback::new().driver().context(0).expect("a default loopback has a usable device")
+}
+
+/// The description of a loopback driver. Drivers made from it share no state with any other.
+///
+/// Each device is named "loopback", and has 4 multiprocessors that hold 8 blocks each, of at most
+/// 1,024 threads.
+#[derive(Clone)]
+#[must_use]
+pub struct Loopback {
+    devices: usize,
+    capability: (u32, u32),
+    has_watchdog: bool,
+    can_register_read_only: bool,
+    pinned_limit: usize,
+    device_memory: usize,
+    stand_ins: HashMap<String, StandIn>,
+    globals: Vec<Global>,
+}
+
+/// A variable that a module has if its text holds `marker`.
+#[derive(Clone)]
+struct Global {
+    marker: String,
+    name: String,
+    bytes: Vec<u8>,
+}
+
+impl Loopback {
+    /// One sm_90 device with 4 GiB of memory and no watchdog, and room to pin 4 GiB.
+    pub fn new() -> Self {
+        Self {
+            devices: 1,
+            capability: (9, 0),
+            has_watchdog: false,
+            can_register_read_only: true,
+            pinned_limit: 4 << 30,
+            device_memory: 4 << 30,
+            stand_ins: HashMap::new(),
+            globals: Vec::new(),
+        }
+    }
+
+    /// Sets how many devices there are.
+    pub fn devices(self, count: usize) -> Self {
+        Self { devices: count, ..self }
+    }
+
+    /// Sets the compute capability that they report.
+    pub fn capability(self, major: u32, minor: u32) -> Self {
+        Self { capability: (major, minor), ..self }
+    }
+
+    /// Sets whether they report a display watchdog. No kernel is killed either way.
+    pub fn watchdog(self, is_present: bool) -> Self {
+        Self { has_watchdog: is_present, ..self }
+    }
+
+    /// Sets whether memory can be registered as read-only, as it can by default.
+    pub fn read_only_register(self, is_supported: bool) -> Self {
+        Self { can_register_read_only: is_supported, ..self }
+    }
+
+    /// Sets how much host memory can be pinned at once, allocated and registered together.
+    pub fn pinned_limit(self, bytes: usize) -> Self {
+        Self { pinned_limit: bytes, ..self }
+    }
+
+    /// Sets how much memory each device has.
+    pub fn device_memory(self, bytes: usize) -> Self {
+        Self { device_memory: bytes, ..self }
+    }
+
+    /// Makes `body` stand in for the kernel called `name`, in each module that has such an entry.
+    ///
+    /// It runs once for each block, on as many threads as there are blocks, up to the 32 that fit;
+    /// further blocks start as those end. A panic in it is a trap: once no block of that context
+    /// runs any more, every call in the context fails with `CUDA_ERROR_LAUNCH_FAILED`.
+    ///
+    /// # Safety
+    ///
+    /// `A` matches the kernel's parameters, and `body` reaches no memory that the kernel may not.
+    pub unsafe fn kernel<A: Args>(
+        mut self,
+        name: &str,
+        body: impl Fn(&mut Block, A) + Send + Sync + 'static,
+    ) -> Self {
+        self.stand_ins.insert(name.into(), StandIn::new(body));
+        self
+    }
+
+    /// Gives each module whose text holds `in_image_containing` its own copy of a variable.
+    pub(crate) fn global(mut self, in_image_containing: &str, name: &str, bytes: Vec<u8>) -> Self {
+        self.globals.push(Global { marker: in_image_containing.into(), name: name.into(), bytes });
+        self
+    }
+
+    /// Starts the driver.
+    pub fn driver(self) -> Driver {
+        Driver::new(Table(Machine::new(self))).expect("a loopback always starts")
+    }
+}
+
+impl Default for Loopback {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Loopback {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Loopback")
+            .field("devices", &self.devices)
+            .field("kernels", &self.stand_ins.keys())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,212 @@
+//! Modules and the linker. An image is the PTX text itself.
+
+use super::machine::{Machine, State, new_handle};
+use super::memory::{Kind, pointer};
+use super::status::{Status, require};
+use super::{device::write_text, launch::Function, table::Out};
+use crate::sys::*;
+use std::collections::HashMap;
+use std::ffi::{c_char, c_uint, c_void};
+use std::sync::Arc;
+use std::{ptr, slice};
+
+pub(super) struct Module {
+    pub context: CUcontext,
+    text: Arc<str>,
+    functions: HashMap<String, CUfunction>,
+    /// Each variable's address and size.
+    globals: HashMap<String, (usize, usize)>,
+}
+
+pub(super) struct Linker {
+    log: Log,
+    text: String,
+    /// What `cuLinkComplete` last gave out.
+    image: Vec<u8>,
+}
+
+/// The caller's buffer for errors, which has no room if there is none.
+#[derive(Clone, Copy, Default)]
+struct Log {
+    address: usize,
+    room: usize,
+}
+
+impl Log {
+    /// # Safety
+    ///
+    /// The arguments are a call's options, and the buffer that they name outlives the `Log`.
+    unsafe fn new(count: c_uint, options: *mut CUjit_option, values: *mut *mut c_void) -> Self {
+        let mut log = Self::default();
+        for index in 0..count as usize {
+            // SAFETY: both lists are `count` long.
+            let (option, value) = unsafe { (options.add(index).read(), values.add(index).read()) };
+            match option {
+                CU_JIT_ERROR_LOG_BUFFER => log.address = value.expose_provenance(),
+                CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES => log.room = value.addr(),
+                _ => {}
+            }
+        }
+        log
+    }
+
+    /// The only check that PTX gets.
+    fn check(self, name: &str, text: &str) -> Status {
+        if operands(text, ".version").next().is_some() {
+            return Ok(());
+        }
+        if self.address != 0 && self.room != 0 {
+            let message = format!("loopback: {name} has no .version directive");
+            // SAFETY: the buffer is live, as `new` demands.
+            unsafe { write_text(&message, pointer(self.address), self.room) };
+        }
+        Err(CUDA_ERROR_INVALID_PTX)
+    }
+}
+
+/// The word after each use of `directive` that is not in a line comment.
+fn operands<'a>(text: &'a str, directive: &'a str) -> impl Iterator<Item = &'a str> {
+    text.match_indices(directive).filter_map(|(at, _)| {
+        let (before, after) = (text[..at].rsplit('\n').next()?, &text[at + directive.len()..]);
+        let operand = after.strip_prefix(char::is_whitespace)?.trim_start();
+        let word = operand.split(|next: char| next.is_whitespace() || next == '(').next();
+        word.filter(|_| !before.contains("//"))
+    })
+}
+
+impl State {
+    fn module(&mut self, module: CUmodule) -> Status<&mut Module> {
+        self.modules.get_mut(&module).ok_or(CUDA_ERROR_INVALID_HANDLE)
+    }
+
+    fn linker(&mut self, linker: CUlinkState) -> Status<&mut Linker> {
+        self.linkers.get_mut(&linker).ok_or(CUDA_ERROR_INVALID_HANDLE)
+    }
+}
+
+impl Machine {
+    pub unsafe fn cuModuleLoadData(&self, module: Out<CUmodule>, image: *const c_void) -> Status {
+        // SAFETY: the contract is the same, and there are no options to read.
+        unsafe { self.cuModuleLoadDataEx(module, image, 0, ptr::null_mut(), ptr::null_mut()) }
+    }
+
+    pub unsafe fn cuModuleLoadDataEx(
+        &self,
+        out: Out<CUmodule>,
+        image: *const c_void,
+        count: c_uint,
+        options: *mut CUjit_option,
+        values: *mut *mut c_void,
+    ) -> Status {
+        let (mut state, context) = self.enter()?;
+        // SAFETY: an image for this driver is a C string, and the options outlive the call.
+        let (text, log) = unsafe { (text(image.cast()), Log::new(count, options, values)) };
+        let text = text.ok_or(CUDA_ERROR_INVALID_VALUE)?;
+        log.check("the module", &text)?;
+        let (handle, mut globals) = (CUmodule(new_handle()), HashMap::new());
+        for global in self.config.globals.iter().filter(|global| text.contains(&global.marker)) {
+            let len = global.bytes.len();
+            let address = state.allocate(context, Kind::Global(handle), len, 0)?;
+            // SAFETY: the new allocation is that long.
+            unsafe { pointer(address).copy_from_nonoverlapping(global.bytes.as_ptr(), len) };
+            globals.insert(global.name.clone(), (address, len));
+        }
+        let module = Module { context, text: text.into(), functions: HashMap::new(), globals };
+        state.modules.insert(handle, module);
+        out.set(handle)
+    }
+
+    pub fn cuModuleUnload(&self, handle: CUmodule) -> Status {
+        let mut state = self.lock();
+        let context = state.current()?;
+        require(state.module(handle)?.context == context, CUDA_ERROR_INVALID_HANDLE)?;
+        if let Some(module) = state.modules.remove(&handle) {
+            state.functions.retain(|found, _| !module.functions.values().any(|own| own == found));
+        }
+        self.free_regions(state, context, |_, region| region.kind == Kind::Global(handle))
+            .health(context)
+    }
+
+    pub fn cuModuleGetFunction(
+        &self,
+        out: Out<CUfunction>,
+        module: CUmodule,
+        name: String,
+    ) -> Status {
+        let (mut state, _) = self.enter()?;
+        let module = state.module(module)?;
+        require(operands(&module.text, ".entry").any(|entry| entry == name), CUDA_ERROR_NOT_FOUND)?;
+        let stand_in = self.config.stand_ins.get(&name).ok_or(CUDA_ERROR_NO_BINARY_FOR_GPU)?;
+        let function = Function::new(module.context, module.text.clone(), stand_in.clone());
+        let handle = *module.functions.entry(name).or_insert_with(|| CUfunction(new_handle()));
+        state.functions.entry(handle).or_insert(function);
+        out.set(handle)
+    }
+
+    pub fn cuModuleGetGlobal_v2(
+        &self,
+        address: Option<Out<CUdeviceptr>>,
+        bytes: Option<Out<usize>>,
+        module: CUmodule,
+        name: String,
+    ) -> Status {
+        let (mut state, _) = self.enter()?;
+        let &(start, len) = state.module(module)?.globals.get(&name).ok_or(CUDA_ERROR_NOT_FOUND)?;
+        address.map_or(Ok(()), |address| address.set(start as CUdeviceptr))?;
+        bytes.map_or(Ok(()), |bytes| bytes.set(len))
+    }
+
+    pub unsafe fn cuLinkCreate_v2(
+        &self,
+        count: c_uint,
+        options: *mut CUjit_option,
+        values: *mut *mut c_void,
+        out: Out<CUlinkState>,
+    ) -> Status {
+        let ((mut state, _), handle) = (self.enter()?, CUlinkState(new_handle()));
+        // SAFETY: the caller keeps the options alive for as long as the linker.
+        let log = unsafe { Log::new(count, options, values) };
+        state.linkers.insert(handle, Linker { log, text: String::new(), image: Vec::new() });
+        out.set(handle)
+    }
+
+    pub unsafe fn cuLinkAddData_v2(
+        &self,
+        linker: CUlinkState,
+        kind: CUjitInputType,
+        data: *mut c_void,
+        bytes: usize,
+        name: *const c_char,
+        _count: c_uint,
+        _options: *mut CUjit_option,
+        _values: *mut *mut c_void,
+    ) -> Status {
+        let (mut state, _) = self.enter()?;
+        let linker = state.linker(linker)?;
+        require(kind == CU_JIT_INPUT_PTX, CUDA_ERROR_NOT_SUPPORTED)?;
+        require(!data.is_null(), CUDA_ERROR_INVALID_VALUE)?;
+        // SAFETY: the caller has `bytes` bytes there, and the name is null or a C string.
+        let (data, name) = unsafe { (slice::from_raw_parts(data.cast(), bytes), text(name)) };
+        let input = String::from_utf8_lossy(data);
+        linker.log.check(name.as_deref().unwrap_or("an input"), &input)?;
+        linker.text.extend([input.trim_end_matches('\0'), "\n"]);
+        Ok(())
+    }
+
+    pub fn cuLinkComplete(
+        &self,
+        linker: CUlinkState,
+        image: Out<*mut c_void>,
+        bytes: Option<Out<usize>>,
+    ) -> Status {
+        let (mut state, _) = self.enter()?;
+        let linker = state.linker(linker)?;
+        linker.image = [linker.text.as_bytes(), b"\0"].concat();
+        bytes.map_or(Ok(()), |bytes| bytes.set(linker.image.len()))?;
+        image.set(linker.image.as_mut_ptr().cast())
+    }
+
+    pub fn cuLinkDestroy(&self, linker: CUlinkState) -> Status {
+        self.lock().linkers.remove(&linker).map(drop).ok_or(CUDA_ERROR_INVALID_HANDLE)
+    }
+}

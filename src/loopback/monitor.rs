@@ -1,0 +1,264 @@
+//! A loopback that is watched, and fails on demand.
+
+use super::{Loopback, Machine, Table};
+use crate::Driver;
+use crate::driver::lock;
+use crate::sys::*;
+use std::collections::HashMap;
+use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+/// A [`Loopback`] that counts calls and resources, fails calls, and holds launches back.
+///
+/// It also waits where the real driver does, so a deadlock there is a deadlock here: a module load,
+/// like a free or an unload, waits for the kernels launched so far.
+///
+/// Calls go by their names in [`Api`]. Any other name panics, as does failing with `CUDA_SUCCESS`.
+/// Calls that look up an error's text are neither counted nor failed. A free, destroy, release or
+/// pop that is made to fail still takes effect, so what stays [`live`](Self::live) is a real leak.
+///
+/// ```
+/// use pinring::loopback::{Live, Loopback, Monitor};
+///
+/// for nth in 1.. {
+///     let monitor = Monitor::new(Loopback::new());
+///     monitor.fail_nth(nth, pinring::sys::CUDA_ERROR_UNKNOWN);
+///     let result = monitor.driver().context(0).and_then(|gpu| gpu.buffer(&[7u8])?.to_vec());
+///     assert_eq!(monitor.live(), Live::default());
+///     if monitor.failed().is_empty() {
+///         assert_eq!(result?, [7]);
+///         break;
+///     }
+/// }
+/// # Ok::<(), pinring::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Monitor {
+    driver: Driver,
+    machine: Arc<Machine>,
+    books: Arc<Mutex<Books>>,
+}
+
+/// How many resources of each kind were made and not given back. The default is none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Live {
+    /// Allocations of pinned host memory.
+    pub pinned: usize,
+    /// Registered ranges of host memory.
+    pub registered: usize,
+    /// Allocations of device memory.
+    pub device: usize,
+    /// Loaded modules.
+    pub modules: usize,
+    /// Streams.
+    pub streams: usize,
+    /// Events.
+    pub events: usize,
+    /// Retains of primary contexts, and separate contexts.
+    pub contexts: usize,
+    /// Linkers.
+    pub linkers: usize,
+}
+
+#[derive(Default)]
+struct Books {
+    live: Live,
+    calls: HashMap<&'static str, usize>,
+    /// How many calls are left up to the one that fails, and its status.
+    countdown: Option<(usize, CUresult)>,
+    failing: HashMap<&'static str, CUresult>,
+    failed: Vec<&'static str>,
+}
+
+impl Monitor {
+    /// Starts the driver, with every count at zero.
+    pub fn new(loopback: Loopback) -> Self {
+        let (machine, books) = (Machine::new(loopback), Arc::<Mutex<Books>>::default());
+        let watched = Watched { table: Table(machine.clone()), books: books.clone() };
+        let driver = Driver::new(watched).expect("a loopback always starts");
+        lock(&books).calls.clear();
+        Self { driver, machine, books }
+    }
+
+    /// The driver that it watches.
+    pub fn driver(&self) -> Driver {
+        self.driver.clone()
+    }
+
+    /// The resources that are live now. Ending a context does not excuse those made in it.
+    pub fn live(&self) -> Live {
+        lock(&self.books).live
+    }
+
+    /// How many calls have begun.
+    pub fn calls(&self) -> usize {
+        lock(&self.books).calls.values().sum()
+    }
+
+    /// How many calls of this name have begun.
+    #[track_caller]
+    pub fn calls_to(&self, name: &str) -> usize {
+        let name = known(name);
+        lock(&self.books).calls.get(name).copied().unwrap_or(0)
+    }
+
+    /// Fails one call with `status`: the next for an `nth` of 1, and so on. Zero fails none.
+    ///
+    /// This passes over `cuCtxPushCurrent_v2`. To a caller its failure is that of the call it
+    /// leads to, except that a free would never be made.
+    #[track_caller]
+    pub fn fail_nth(&self, nth: usize, status: CUresult) {
+        check_failure(status);
+        lock(&self.books).countdown = (nth > 0).then_some((nth, status));
+    }
+
+    /// Fails every call of this name with `status`.
+    #[track_caller]
+    pub fn fail_every(&self, name: &str, status: CUresult) {
+        check_failure(status);
+        let name = known(name);
+        lock(&self.books).failing.insert(name, status);
+    }
+
+    /// Fails no more calls.
+    pub fn stop_failing(&self) {
+        let mut books = lock(&self.books);
+        books.countdown = None;
+        books.failing.clear();
+    }
+
+    /// The names of the calls that it has failed, oldest first.
+    pub fn failed(&self) -> Vec<&'static str> {
+        lock(&self.books).failed.clone()
+    }
+
+    /// Keeps kernels that are launched from now on in their queues, as a busy GPU would.
+    pub fn hold_launches(&self) {
+        self.machine.lock().holds_launches = true;
+    }
+
+    /// Lets the kernels that were held start, and holds no more.
+    pub fn release_launches(&self) {
+        self.machine.release_launches();
+    }
+}
+
+impl fmt::Debug for Monitor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Monitor").field("live", &self.live()).field("calls", &self.calls()).finish()
+    }
+}
+
+/// A call that claimed success without being made would break the promise of [`Api`].
+#[track_caller]
+fn check_failure(status: CUresult) {
+    assert_ne!(status, CUDA_SUCCESS, "a call cannot fail with success");
+}
+
+#[track_caller]
+fn known(name: &str) -> &'static str {
+    let Some(known) = NAMES.iter().find(|&&known| known == name) else {
+        panic!("`{name}` is not a call of `sys::Api`");
+    };
+    known
+}
+
+enum Effect<'a> {
+    Makes(&'a mut usize),
+    Ends(&'a mut usize),
+    None,
+}
+
+impl Live {
+    fn effect_of(&mut self, name: &str) -> Effect<'_> {
+        use Effect::{Ends, Makes};
+        match name {
+            "cuMemHostAlloc" => Makes(&mut self.pinned),
+            "cuMemFreeHost" => Ends(&mut self.pinned),
+            "cuMemHostRegister_v2" => Makes(&mut self.registered),
+            "cuMemHostUnregister" => Ends(&mut self.registered),
+            "cuMemAlloc_v2" => Makes(&mut self.device),
+            "cuMemFree_v2" => Ends(&mut self.device),
+            "cuModuleLoadData" | "cuModuleLoadDataEx" => Makes(&mut self.modules),
+            "cuModuleUnload" => Ends(&mut self.modules),
+            "cuStreamCreate" => Makes(&mut self.streams),
+            "cuStreamDestroy_v2" => Ends(&mut self.streams),
+            "cuEventCreate" => Makes(&mut self.events),
+            "cuEventDestroy_v2" => Ends(&mut self.events),
+            "cuDevicePrimaryCtxRetain" | "cuCtxCreate_v2" => Makes(&mut self.contexts),
+            "cuDevicePrimaryCtxRelease" | "cuCtxDestroy_v2" => Ends(&mut self.contexts),
+            "cuLinkCreate_v2" => Makes(&mut self.linkers),
+            "cuLinkDestroy" => Ends(&mut self.linkers),
+            _ => Effect::None,
+        }
+    }
+}
+
+impl Books {
+    /// Counts a call, and gives the status that it is to fail with, if any.
+    fn begin(&mut self, name: &'static str) -> Option<CUresult> {
+        *self.calls.entry(name).or_default() += 1;
+        if let Some((left, _)) = self.countdown.as_mut().filter(|_| name != "cuCtxPushCurrent_v2") {
+            *left -= 1;
+        }
+        let due = self.countdown.take_if(|(left, _)| *left == 0).map(|(_, status)| status);
+        due.or(self.failing.get(name).copied()).inspect(|_| self.failed.push(name))
+    }
+}
+
+struct Watched {
+    table: Table,
+    books: Arc<Mutex<Books>>,
+}
+
+impl Watched {
+    fn watch(&self, name: &'static str, call: impl FnOnce() -> CUresult) -> CUresult {
+        if name.starts_with("cuGetError") {
+            return call();
+        }
+        let mut books = lock(&self.books);
+        let undoes =
+            name == "cuCtxPopCurrent_v2" || matches!(books.live.effect_of(name), Effect::Ends(_));
+        let failure = books.begin(name);
+        drop(books);
+        if let Some(status) = failure.filter(|_| !undoes) {
+            return status;
+        }
+        if name.starts_with("cuModuleLoadData") {
+            self.wait_for_kernels();
+        }
+        let status = call();
+        match (lock(&self.books).live.effect_of(name), status) {
+            (Effect::Makes(count), CUDA_SUCCESS) => *count += 1,
+            // The loopback frees in a faulted context too.
+            (Effect::Ends(count), CUDA_SUCCESS | CUDA_ERROR_LAUNCH_FAILED) => *count -= 1,
+            _ => {}
+        }
+        failure.unwrap_or(status)
+    }
+
+    fn wait_for_kernels(&self) {
+        let machine = &self.table.0;
+        if let Ok((state, context)) = machine.enter() {
+            let kernels = state.tickets(|job| job.is_kernel && job.queue.context == context);
+            drop(machine.wait_for(state, &kernels));
+        }
+    }
+}
+
+macro_rules! forward {
+    ($($name:ident($($arg:ident: $type:ty),*);)*) => {
+        const NAMES: &[&str] = &[$(stringify!($name)),*];
+
+        // SAFETY: each call is the loopback's, or fails without touching anything.
+        unsafe impl Api for Watched {$(
+            unsafe fn $name(&self, $($arg: $type),*) -> CUresult {
+                // SAFETY: the caller keeps the C function's contract.
+                self.watch(stringify!($name), || unsafe { self.table.$name($($arg),*) })
+            }
+        )*}
+    };
+}
+for_each_call!(forward);

@@ -1,0 +1,110 @@
+//! Streams and events.
+
+use super::machine::{Locked, Machine, State, new_handle};
+use super::queue::{Job, Queue, Ticket};
+use super::status::{Status, require};
+use super::table::Out;
+use crate::sys::*;
+use std::ffi::c_uint;
+use std::sync::Arc;
+
+impl State {
+    fn queue(&self, stream: CUstream) -> Status<Queue> {
+        if stream == CUstream::NULL {
+            return Ok(Queue { context: self.current()?, stream, is_blocking: true });
+        }
+        self.streams.get(&stream).copied().ok_or(CUDA_ERROR_INVALID_HANDLE)
+    }
+
+    fn event(&self, event: CUevent) -> Status<(CUcontext, Vec<Ticket>)> {
+        self.events.get(&event).cloned().ok_or(CUDA_ERROR_INVALID_HANDLE)
+    }
+
+    fn query(&self, context: CUcontext, tickets: &[Ticket]) -> Status {
+        self.health(context)?;
+        require(self.have_ended(tickets), CUDA_ERROR_NOT_READY)
+    }
+}
+
+impl Machine {
+    /// Begins a call that puts work on a stream of the current context.
+    pub fn enter_stream(&self, stream: CUstream) -> Status<(Locked<'_>, Queue)> {
+        let (state, context) = self.enter()?;
+        let queue = state.queue(stream)?;
+        require(queue.context == context, CUDA_ERROR_INVALID_HANDLE)?;
+        Ok((state, queue))
+    }
+
+    pub fn cuStreamCreate(&self, out: Out<CUstream>, flags: c_uint) -> Status {
+        let (mut state, context) = self.enter()?;
+        require(flags & !CU_STREAM_NON_BLOCKING == 0, CUDA_ERROR_INVALID_VALUE)?;
+        let stream = CUstream(new_handle());
+        state.streams.insert(stream, Queue { context, stream, is_blocking: flags == 0 });
+        out.set(stream)
+    }
+
+    pub fn cuStreamDestroy_v2(&self, stream: CUstream) -> Status {
+        let mut state = self.lock();
+        let queue = state.streams.remove(&stream).ok_or(CUDA_ERROR_INVALID_HANDLE)?;
+        state.health(queue.context)
+    }
+
+    pub fn cuStreamQuery(&self, stream: CUstream) -> Status {
+        let state = self.lock();
+        let queue = state.queue(stream)?;
+        state.query(queue.context, &state.ahead_of(queue))
+    }
+
+    pub fn cuStreamSynchronize(&self, stream: CUstream) -> Status {
+        let state = self.lock();
+        let queue = state.queue(stream)?;
+        let tickets = state.ahead_of(queue);
+        self.wait_for(state, &tickets).health(queue.context)
+    }
+
+    pub fn cuStreamWaitEvent(
+        self: &Arc<Self>,
+        stream: CUstream,
+        event: CUevent,
+        flags: c_uint,
+    ) -> Status {
+        let (mut state, queue) = self.enter_stream(stream)?;
+        require(flags == 0, CUDA_ERROR_INVALID_VALUE)?;
+        let mut job = Job::new(queue, || ());
+        (_, job.after) = state.event(event)?;
+        self.submit(&mut state, job).map(drop)
+    }
+
+    pub fn cuEventCreate(&self, out: Out<CUevent>, _flags: c_uint) -> Status {
+        let (mut state, context) = self.enter()?;
+        let event = CUevent(new_handle());
+        state.events.insert(event, (context, Vec::new()));
+        out.set(event)
+    }
+
+    pub fn cuEventDestroy_v2(&self, event: CUevent) -> Status {
+        let mut state = self.lock();
+        let (context, _) = state.events.remove(&event).ok_or(CUDA_ERROR_INVALID_HANDLE)?;
+        state.health(context)
+    }
+
+    pub fn cuEventRecord(&self, event: CUevent, stream: CUstream) -> Status {
+        let (mut state, queue) = self.enter_stream(stream)?;
+        require(state.event(event)?.0 == queue.context, CUDA_ERROR_INVALID_HANDLE)?;
+        let tickets = state.ahead_of(queue);
+        state.events.insert(event, (queue.context, tickets));
+        Ok(())
+    }
+
+    pub fn cuEventQuery(&self, event: CUevent) -> Status {
+        let state = self.lock();
+        let (context, tickets) = state.event(event)?;
+        state.query(context, &tickets)
+    }
+
+    pub fn cuEventSynchronize(&self, event: CUevent) -> Status {
+        let state = self.lock();
+        let (context, tickets) = state.event(event)?;
+        self.wait_for(state, &tickets).health(context)
+    }
+}
