@@ -1,6 +1,7 @@
 //! What can go wrong.
 
 use crate::sys::CUresult;
+use std::ops::Range;
 use std::{fmt, io};
 
 /// The result of this crate's calls.
@@ -112,7 +113,8 @@ pub enum Error {
         /// Why, and what to do.
         reason: &'static str,
     },
-    /// A module cannot be loaded now: the driver would wait for a kernel that does not park.
+    /// A module cannot be loaded now, or memory unpinned: the driver would wait for a kernel that
+    /// does not park.
     WouldDeadlock,
     /// The handle was made before this process was forked.
     Forked,
@@ -141,6 +143,22 @@ pub enum Error {
         bytes: usize,
         /// Why not.
         cause: Box<Error>,
+    },
+    /// A range cannot be registered, because some of it is pinned already.
+    Overlap {
+        /// The addresses that were to be registered.
+        range: Range<usize>,
+        /// The addresses that are in the way.
+        pinned: Range<usize>,
+    },
+    /// The GPU cannot use registered memory, or not read-only memory.
+    CannotRegister {
+        /// Which GPU.
+        ordinal: usize,
+        /// How much was to be registered.
+        bytes: usize,
+        /// Whether it would take writable memory.
+        read_only: bool,
     },
     /// PTX did not compile, link or load.
     Compile {
@@ -213,8 +231,8 @@ impl fmt::Display for Error {
             }
             Self::Unsupported { reason } => f.write_str(reason),
             Self::WouldDeadlock => f.write_str(
-                "loading a module waits for every running kernel, and this context has one that \
-                 does not park; load modules before launching it",
+                "loading a module or unpinning memory waits for every running kernel, and there is \
+                 one that does not park; load modules before launching it, and unpin after it ends",
             ),
             Self::Forked => f.write_str("CUDA cannot be used in a forked child"),
             Self::NoDriver { reason } => write!(f, "no usable CUDA driver: {reason}"),
@@ -226,6 +244,13 @@ impl fmt::Display for Error {
             }
             Self::Alloc { what, bytes, cause } => {
                 write!(f, "could not get {bytes} bytes of {what}: {cause}")
+            }
+            Self::Overlap { range, pinned } => {
+                write!(f, "addresses {range:#x?} overlap {pinned:#x?}, which are pinned already")
+            }
+            Self::CannotRegister { ordinal, bytes, read_only } => {
+                let kind = if *read_only { "read-only" } else { "host" };
+                write!(f, "GPU {ordinal} cannot register {kind} memory, here {bytes} bytes")
             }
             Self::Compile { cause, log } => write!(f, "{cause}\n{log}"),
             Self::NotFound { name } => write!(f, "the module has nothing named `{name}`"),

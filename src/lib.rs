@@ -9,4 +9,6 @@ pub mod sys;
 pub use bytemuck::Pod;
 pub use driver::{Args, Context, Device, Driver, Event, Function, Grid, Module, Stream};
 pub use error::{Error, Refused, Result, State};
-pub use memory::{DeviceBuffer, View};
+pub use memory::{
+    DeviceBuffer, DeviceTile, Mapped, MappedBuffer, Pending, Registered, Scope, View, Volume,
+};

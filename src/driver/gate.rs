@@ -125,16 +125,21 @@ impl Driver {
         self.0.gate.release_ended();
         self.0.gate.run_or_put_off(reach, Box::new(free));
     }
+
+    /// Runs `work`, unless a kernel within `reach` holds the gate.
+    pub(crate) fn if_quiet<R>(&self, reach: Reach, work: impl FnOnce() -> Result<R>) -> Result<R> {
+        self.check_process()?;
+        let gate = &self.0.gate;
+        gate.release_ended();
+        let admitted = lock(&gate.state).admit(gate, reach);
+        admitted.ok_or(Error::WouldDeadlock).and_then(|_admitted| work())
+    }
 }
 
 impl Context {
     /// Runs `load`, unless a kernel of this context holds the gate.
     pub(super) fn if_quiet<R>(&self, load: impl FnOnce() -> Result<R>) -> Result<R> {
-        self.driver().check_process()?;
-        let gate = &self.driver().0.gate;
-        gate.release_ended();
-        let admitted = lock(&gate.state).admit(gate, Reach::Context(self.as_raw()));
-        admitted.ok_or(Error::WouldDeadlock).and_then(|_admitted| load())
+        self.driver().if_quiet(Reach::Context(self.as_raw()), load)
     }
 
     /// Closes the gate for a kernel that is about to be launched.

@@ -3,7 +3,8 @@
 use super::{context::Primaries, fork::Process, gate::Gate};
 use crate::sys::{self, Api, CUresult};
 use crate::{Error, Result};
-use std::sync::{Arc, OnceLock};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, OnceLock};
 use std::{fmt, ptr};
 
 /// A started CUDA driver, or a [loopback](crate::loopback) in its place. Clones share it.
@@ -27,6 +28,7 @@ pub(super) struct Shared {
     process: Process,
     pub gate: Gate,
     pub primaries: Primaries,
+    pinned_ranges: Mutex<BTreeMap<usize, usize>>,
 }
 
 impl Driver {
@@ -47,6 +49,7 @@ impl Driver {
             process: Process::current(),
             gate: Gate::default(),
             primaries: Primaries::default(),
+            pinned_ranges: Mutex::default(),
         }));
         // SAFETY: zero is the only valid flag.
         match unsafe { call!(driver, cuInit(0)) } {
@@ -66,6 +69,11 @@ impl Driver {
     /// The raw calls.
     pub fn api(&self) -> &dyn Api {
         &*self.0.api
+    }
+
+    /// The length of each host range that this crate has pinned, by its address.
+    pub(crate) fn pinned_ranges(&self) -> &Mutex<BTreeMap<usize, usize>> {
+        &self.0.pinned_ranges
     }
 
     /// Fails in a forked child, which must touch neither the driver nor its parent's mapped memory.

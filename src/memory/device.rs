@@ -53,7 +53,7 @@ impl Context {
             unsafe {
                 call!(self, cuMemcpyHtoDAsync_v2(to, from, buffer.bytes(), stream.as_raw()))
             }?;
-            stream.synchronize()?;
+            stream.settle_or_abort()?;
         }
         Ok(buffer)
     }
@@ -144,7 +144,7 @@ pub(crate) unsafe fn read_device<T: Pod>(
         let stream = context.chores()?;
         // SAFETY: both ranges are `bytes` long, and `data` is kept until the copy has ended.
         unsafe { call!(context, cuMemcpyDtoHAsync_v2(to, address, bytes, stream.as_raw())) }?;
-        stream.synchronize()?;
+        stream.settle_or_abort()?;
     }
     Ok(data)
 }

@@ -1,5 +1,6 @@
 //! An allocation of pinned host memory.
 
+use super::{claim::Claim, limit::check_room};
 use crate::driver::{Reach, call};
 use crate::{Context, Error, Result, sys};
 use std::ptr::{self, NonNull};
@@ -9,6 +10,7 @@ use std::ptr::{self, NonNull};
 pub(crate) struct Pinned {
     context: Context,
     start: NonNull<u8>,
+    claim: Option<Claim>,
 }
 
 // SAFETY: it only owns the allocation; whoever reads or writes it goes through a raw pointer.
@@ -23,16 +25,18 @@ impl Pinned {
     /// `bytes` must not be zero.
     pub fn new(context: &Context, bytes: usize) -> Result<Self> {
         let failed = |cause| Error::Alloc { what: "pinned memory", bytes, cause: Box::new(cause) };
+        check_room(context.driver(), bytes).map_err(failed)?;
         let flags = sys::CU_MEMHOSTALLOC_PORTABLE | sys::CU_MEMHOSTALLOC_DEVICEMAP;
         let mut start = ptr::null_mut();
         // SAFETY: the pointer is to a local.
         unsafe { call!(context, cuMemHostAlloc(&mut start, bytes, flags)) }.map_err(failed)?;
         let unusable = || failed(Error::Unsupported { reason: "the driver's address is unusable" });
         let start = NonNull::new(start.cast::<u8>()).ok_or_else(unusable)?;
-        let pinned = Self { context: context.clone(), start };
+        let mut pinned = Self { context: context.clone(), start, claim: None };
         if !start.addr().get().is_multiple_of(Self::ALIGN) {
             return Err(unusable());
         }
+        pinned.claim = Some(Claim::new(context.driver(), start.addr().get(), bytes)?);
         // SAFETY: the allocation is this long, and nobody else has it yet.
         unsafe { start.write_bytes(0, bytes) };
         Ok(pinned)
@@ -40,6 +44,11 @@ impl Pinned {
 
     pub fn start(&self) -> NonNull<u8> {
         self.start
+    }
+
+    /// Fails in a forked child, which must not touch the memory.
+    pub fn check_process(&self) -> Result<()> {
+        self.context.driver().check_process()
     }
 
     /// Where kernels of `context` find it.
@@ -55,7 +64,9 @@ impl Pinned {
 impl Drop for Pinned {
     fn drop(&mut self) {
         let (context, start) = (self.context.clone(), self.start.as_ptr().expose_provenance());
+        let claim = self.claim.take();
         self.context.driver().when_quiet(Reach::EveryContext, move || {
+            drop(claim);
             let start = ptr::with_exposed_provenance_mut(start);
             // SAFETY: whatever uses the memory owns it, so nothing does any more.
             let _ = unsafe { call!(context, cuMemFreeHost(start)) };

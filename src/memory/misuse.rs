@@ -1,0 +1,1 @@
+//! Misuses that must not compile.
