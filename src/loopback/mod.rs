@@ -18,11 +18,12 @@
 //! // SAFETY: the kernel `number` has one parameter, a view of `u32`.
 //! let gpu = unsafe { Loopback::new().kernel("number", number) }.driver().context(0)?;
 //!
-//! let (kernel, out, stream) = (gpu.load(PTX)?.function("number")?, gpu.zeros(3)?, gpu.stream()?);
+//! let (kernel, stream) = (gpu.load(PTX)?.function("number")?, gpu.stream()?);
+//! let out = gpu.zeros::<u32>(3)?;
 //! // SAFETY: the argument matches, and `out` is left alone until the kernel has ended.
 //! unsafe { kernel.launch(&stream, Grid::new(3, 1), (out.view(),)) }?;
 //! stream.synchronize()?;
-//! assert_eq!(out.to_vec()?, [0u32, 1, 2]);
+//! assert_eq!(out.to_vec()?, [0, 1, 2]);
 //! # Ok::<(), pinring::Error>(())
 //! ```
 // The methods that answer driver calls have the calls' names and parameters.

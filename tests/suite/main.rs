@@ -1,0 +1,15 @@
+//! The tests that use the crate from outside, on the loopback and on a GPU.
+//!
+//! Without a GPU the `gpu::` cases are reported as ignored; with `PINRING_REQUIRE_GPU=1` they fail.
+//! `--include-ignored` adds the long cases.
+
+#[macro_use]
+mod harness;
+
+mod driver;
+
+fn main() -> std::process::ExitCode {
+    harness::main(&[
+        driver::cases, //
+    ])
+}
