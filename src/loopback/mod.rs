@@ -42,6 +42,8 @@ mod queue;
 mod status;
 mod stream;
 mod table;
+#[cfg(test)]
+mod tests;
 
 pub use block::Block;
 pub use monitor::{Live, Monitor};

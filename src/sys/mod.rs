@@ -7,6 +7,8 @@
 
 mod api;
 mod cuda;
+#[cfg(test)]
+mod tests;
 mod types;
 
 pub use api::Api;

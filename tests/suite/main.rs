@@ -6,10 +6,12 @@
 #[macro_use]
 mod harness;
 
+mod children;
 mod driver;
+mod loopback;
+mod monitor;
+mod plain;
 
 fn main() -> std::process::ExitCode {
-    harness::main(&[
-        driver::cases, //
-    ])
+    harness::main(&[driver::cases, loopback::cases, monitor::cases, children::cases])
 }

@@ -1,0 +1,156 @@
+//! Holds our signatures, constants and layouts against bindings generated from `cuda.h`. Nothing is
+//! called, so no driver is needed.
+
+use super::*;
+use cuda_driver_sys as theirs;
+use cudarc::driver::sys as newer;
+use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::mem::offset_of;
+
+/// Names our type for one of theirs.
+trait Mapped {
+    type Ours;
+}
+
+impl<T: Mapped> Mapped for *mut T {
+    type Ours = *mut T::Ours;
+}
+
+impl<T: Mapped> Mapped for *const T {
+    type Ours = *const T::Ours;
+}
+
+macro_rules! map {
+    ($($theirs:ty => $ours:ty,)*) => {$(
+        impl Mapped for $theirs {
+            type Ours = $ours;
+        }
+        static_assertions::assert_eq_size!($theirs, $ours);
+        static_assertions::assert_eq_align!($theirs, $ours);
+    )*};
+}
+map! {
+    i8 => i8,
+    u8 => u8,
+    i32 => i32,
+    u32 => u32,
+    u64 => u64,
+    usize => usize,
+    c_void => c_void,
+    theirs::CUresult => CUresult,
+    theirs::CUdevice_attribute => CUdevice_attribute,
+    theirs::CUfunction_attribute => CUfunction_attribute,
+    theirs::CUjit_option => CUjit_option,
+    theirs::CUjitInputType => CUjitInputType,
+    theirs::CUmemorytype => CUmemorytype,
+    theirs::CUcontext => CUcontext,
+    theirs::CUstream => CUstream,
+    theirs::CUevent => CUevent,
+    theirs::CUmodule => CUmodule,
+    theirs::CUfunction => CUfunction,
+    theirs::CUlinkState => CUlinkState,
+    theirs::CUarray => *mut c_void,
+    theirs::CUDA_MEMCPY3D => CUDA_MEMCPY3D,
+}
+
+// A signature that differs does not compile. Each parameter's name doubles as that of its type, and
+// a function that is only named in a constant is not linked.
+macro_rules! check_signatures {
+    ($($name:ident($($arg:ident: $type:ty),*);)*) => {$(
+        const _: () = {
+            const fn check<$($arg: Mapped<Ours = $type>),*>(
+                _: unsafe extern "C" fn($($arg),*) -> theirs::CUresult,
+            ) {
+            }
+            check(theirs::$name);
+        };
+    )*};
+}
+for_each_call!(check_signatures);
+
+#[test]
+fn the_copy_description_has_the_same_fields() {
+    fn same_type<T: Mapped>(_: fn(theirs::CUDA_MEMCPY3D) -> T, _: fn(CUDA_MEMCPY3D) -> T::Ours) {}
+    macro_rules! check {
+        ($($field:ident)*) => {
+            // Does not compile if a field is left out.
+            let _ = |CUDA_MEMCPY3D { $($field: _),* }| ();
+            $(
+                same_type(|copy| copy.$field, |copy| copy.$field);
+                let wanted = offset_of!(theirs::CUDA_MEMCPY3D, $field);
+                assert_eq!(offset_of!(CUDA_MEMCPY3D, $field), wanted, stringify!($field));
+            )*
+        };
+    }
+    check! {
+        srcXInBytes srcY srcZ srcLOD srcMemoryType srcHost srcDevice srcArray reserved0 srcPitch
+        srcHeight dstXInBytes dstY dstZ dstLOD dstMemoryType dstHost dstDevice dstArray reserved1
+        dstPitch dstHeight WidthInBytes Height Depth
+    }
+}
+
+#[test]
+fn every_constant_has_the_same_value() {
+    let mut checked = Vec::new();
+    macro_rules! check {
+        ($($scope:path { $($name:ident $(.$inner:tt)?)* })*) => {$({
+            use $scope as scope;
+            $(
+                assert_eq!($name $(.$inner)?, scope::$name as c_uint, stringify!($name));
+                checked.push(stringify!($name));
+            )*
+        })*};
+    }
+    check! {
+        theirs::CUresult {
+            CUDA_SUCCESS.0
+            CUDA_ERROR_INVALID_VALUE.0
+            CUDA_ERROR_OUT_OF_MEMORY.0
+            CUDA_ERROR_NO_DEVICE.0
+            CUDA_ERROR_INVALID_DEVICE.0
+            CUDA_ERROR_INVALID_CONTEXT.0
+            CUDA_ERROR_NO_BINARY_FOR_GPU.0
+            CUDA_ERROR_INVALID_PTX.0
+            CUDA_ERROR_INVALID_HANDLE.0
+            CUDA_ERROR_NOT_FOUND.0
+            CUDA_ERROR_NOT_READY.0
+            CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED.0
+            CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED.0
+            CUDA_ERROR_LAUNCH_FAILED.0
+            CUDA_ERROR_NOT_SUPPORTED.0
+            CUDA_ERROR_UNKNOWN.0
+        }
+        theirs::CUdevice_attribute {
+            CU_DEVICE_ATTRIBUTE_MAX_PITCH
+            CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT
+            CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT
+            CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY
+            CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR
+            CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR
+            CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED
+        }
+        theirs::CUfunction_attribute {
+            CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK
+            CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        }
+        theirs::CUjit_option { CU_JIT_ERROR_LOG_BUFFER CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES }
+        theirs::CUjitInputType { CU_JIT_INPUT_PTX }
+        theirs::CUmemorytype { CU_MEMORYTYPE_HOST CU_MEMORYTYPE_DEVICE }
+        theirs::CUctx_flags { CU_CTX_MAP_HOST }
+        theirs::CUstream_flags { CU_STREAM_NON_BLOCKING }
+        theirs::CUevent_flags { CU_EVENT_DISABLE_TIMING }
+        theirs {
+            CU_MEMHOSTALLOC_PORTABLE
+            CU_MEMHOSTALLOC_DEVICEMAP
+            CU_MEMHOSTREGISTER_PORTABLE
+            CU_MEMHOSTREGISTER_DEVICEMAP
+        }
+        // These came after CUDA 10.2.
+        newer::CUdevice_attribute_enum { CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED }
+        newer { CU_MEMHOSTREGISTER_READ_ONLY }
+    }
+    let lines = include_str!("types.rs").lines();
+    for name in lines.filter_map(|line| line.strip_prefix("pub const ")?.split(':').next()) {
+        assert!(checked.contains(&name), "{name} is missing from the list above");
+    }
+}
