@@ -1,6 +1,6 @@
 //! The `memory` group: a kernel that reads mapped memory, and tile copies from several threads.
 //!
-//! For each figure, `run` is the timed part, `bytes` is what one run moves, and `check` verifies it.
+//! In each, `run` is the timed part, `bytes` is what one run moves, and `check` verifies it.
 
 #[path = "../../examples/reduce/sum.rs"]
 #[allow(dead_code, reason = "benchmarks have no use for the stand-in")]

@@ -16,7 +16,7 @@ fn main() -> pinring::Result<()> {
 
     gpu.stream()?.scope(|scope| {
         let values = scope.view_mut(&mut values)?;
-        // SAFETY: the kernel takes one view of doubles, and the scope lends it until the kernel ends.
+        // SAFETY: the kernel takes one view of doubles, which is lent until the kernel ends.
         unsafe { add_ten.launch(scope.stream(), Grid::new(1, 8), (values,)) }
     })?;
 

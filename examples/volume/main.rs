@@ -68,7 +68,7 @@ fn queue<'scope>(
         let tile = room.part(0..from.len())?;
         let grid = Grid::new(from.len().div_ceil(THREADS) as u32, THREADS as u32);
         tile.copy_from_tile(from)?;
-        // SAFETY: the kernel takes one view of floats, and the scope lends it until the kernel ends.
+        // SAFETY: the kernel takes one view of floats, which is lent until the kernel ends.
         unsafe { square.launch(scope.stream(), grid, (tile.view(),)) }?;
         tile.copy_to_tile(to)?;
     }

@@ -41,7 +41,7 @@ impl Context {
         let memory = (bytes > 0).then(|| Pinned::new(self, bytes + slack)).transpose()?;
         let start = memory.as_ref().map_or(NonNull::dangling(), |memory| {
             let padding = memory.start().addr().get().wrapping_neg() % align_of::<T>();
-            // SAFETY: the start is a multiple of `Pinned::ALIGN`, so the padding is within the slack.
+            // SAFETY: the start is a multiple of `Pinned::ALIGN`, so the slack covers this.
             unsafe { memory.start().add(padding) }.cast()
         });
         Ok(MappedBuffer { elements: NonNull::slice_from_raw_parts(start, len), memory })

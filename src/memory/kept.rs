@@ -3,7 +3,7 @@
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 
-/// Like a `Box`, except that moving it does not end the borrows made through [`as_ptr`](Self::as_ptr).
+/// Like a `Box`, except that moving it does not end the borrows made through `as_ptr`.
 pub(super) struct Kept<T>(NonNull<T>);
 
 // SAFETY: it owns the value, as a `Box` does.

@@ -1,7 +1,7 @@
 //! How much host memory can be pinned at all.
 //!
-//! The driver pins page by page. Asked for more than the host has, it takes what there is first, and
-//! the system may kill the process before the call can fail.
+//! The driver pins page by page. Asked for more than the host has, it takes what there is first,
+//! and the system may kill the process before the call can fail.
 
 use crate::driver::lock;
 use crate::{Driver, Error, Result};
@@ -11,7 +11,7 @@ use std::path::Path;
 /// Below this, reading the limits would be a noticeable part of the cost of pinning.
 const SMALL_BYTES: usize = 16 << 20;
 
-/// Fails if `bytes`, with what is pinned already, exceed physical memory or a control group's limit.
+/// Fails if `bytes`, with what is pinned already, exceed physical memory or a group's limit.
 pub(super) fn check_room(driver: &Driver, bytes: usize) -> Result<()> {
     if bytes < SMALL_BYTES {
         return Ok(());

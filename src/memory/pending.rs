@@ -31,8 +31,8 @@ pub struct Pending<M> {
 impl Stream {
     /// Moves `memory` into the work that `queue` puts on the stream, and returns without waiting.
     ///
-    /// `memory` is anything that owns buffers: one, a tuple, a struct, an `Arc`. If `queue` fails or
-    /// panics, this waits as [`scope`](Self::scope) does.
+    /// `memory` is anything that owns buffers: one, a tuple, a struct, an `Arc`. If `queue` fails
+    /// or panics, this waits as [`scope`](Self::scope) does.
     pub fn submit<M: 'static>(
         &self,
         memory: M,

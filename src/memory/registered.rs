@@ -261,3 +261,48 @@ impl<M: Send, const WRITABLE: bool> fmt::Debug for Registered<M, WRITABLE> {
         f.debug_tuple("Registered").field(&self.start).field(&self.len).finish()
     }
 }
+
+/// What happens beside a kernel that does not park, for which a bare hold stands.
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::loopback::{Loopback, Monitor};
+    use std::sync::Arc;
+
+    fn watched() -> (Monitor, Context) {
+        let monitor = Monitor::new(Loopback::new());
+        let gpu = monitor.driver().context(0).unwrap();
+        (monitor, gpu)
+    }
+
+    #[test]
+    fn an_owner_is_neither_returned_nor_dropped_before_its_memory_is_unpinned() -> Result<()> {
+        let ((monitor, gpu), data) = (watched(), Arc::<[u8]>::from([1, 2]));
+        let (pinned, hold) = (gpu.register_read_only(data.clone())?, gpu.hold());
+        let refused = pinned.into_inner().unwrap_err();
+        assert_eq!((&refused.error, &refused.value[..]), (&Error::WouldDeadlock, &data[..]));
+        drop(refused);
+        assert_eq!((monitor.live().registered, Arc::strong_count(&data)), (1, 2));
+        drop(hold);
+        assert_eq!((monitor.live().registered, Arc::strong_count(&data)), (0, 1));
+        Ok(())
+    }
+
+    #[test]
+    fn a_borrowed_slice_is_never_given_back_pinned() -> Result<()> {
+        let (monitor, gpu) = watched();
+        let hold = gpu.hold();
+        assert_eq!(gpu.with_registered(&mut [1u8], |_| Ok(())), Err(Error::WouldDeadlock));
+        drop(hold);
+        let kernel = gpu.with_registered(&mut [1u8], |_| {
+            let (hold, monitor) = (gpu.hold(), monitor.clone());
+            Ok(thread::spawn(move || {
+                thread::sleep(Duration::from_millis(20));
+                (monitor.live().registered, drop(hold)).0
+            }))
+        })?;
+        assert_eq!(monitor.live().registered, 0);
+        assert_eq!(kernel.join().unwrap(), 1);
+        Ok(())
+    }
+}

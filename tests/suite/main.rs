@@ -9,9 +9,19 @@ mod harness;
 mod children;
 mod driver;
 mod loopback;
+mod memory;
 mod monitor;
 mod plain;
 
 fn main() -> std::process::ExitCode {
-    harness::main(&[driver::cases, loopback::cases, monitor::cases, children::cases])
+    harness::main(&[
+        driver::cases,
+        loopback::cases,
+        monitor::cases,
+        memory::buffers::cases,
+        memory::lending::cases,
+        memory::registering::cases,
+        memory::tiles::cases,
+        children::cases,
+    ])
 }
