@@ -4,6 +4,10 @@ mod driver;
 mod error;
 pub mod loopback;
 mod memory;
+mod protocol;
+pub mod ptx;
+mod resident;
+mod service;
 pub mod sys;
 
 pub use bytemuck::Pod;
@@ -12,3 +16,8 @@ pub use error::{Error, Refused, Result, State};
 pub use memory::{
     DeviceBuffer, DeviceTile, Mapped, MappedBuffer, Pending, Registered, Scope, View, Volume,
 };
+pub use resident::{
+    Counters, Handle, Kernel, Life, Message, Options, ReadBatch, Receiver, Sender, Signal, Slots,
+    Wait, WordReceiver, WordSender, WriteBatch,
+};
+pub use service::{Caller, Chunk, Copier, Download, Feed, Handler, Upload};

@@ -1,5 +1,6 @@
 //! What a stand-in knows of its launch.
 
+use crate::protocol::{Region, life::Watch};
 use crate::{Grid, Pod, View};
 use std::ops::{Bound, RangeBounds};
 use std::sync::Arc;
@@ -10,6 +11,8 @@ use std::{fmt, ptr};
 pub struct Block {
     index: [u32; 3],
     launch: Arc<Launch>,
+    /// Present once a kernel with rings has entered.
+    pub(super) watch: Option<Watch<Region>>,
 }
 
 /// What the blocks of a launch share.
@@ -25,7 +28,7 @@ impl Block {
     pub(super) fn new(launch: Arc<Launch>, number: usize) -> Self {
         let [width, height, _] = launch.grid.blocks.map(|side| side as usize);
         let index = [number % width, number / width % height, number / width / height];
-        Self { index: index.map(|place| place as u32), launch }
+        Self { index: index.map(|place| place as u32), launch, watch: None }
     }
 
     /// Its place along x, y and z: `blockIdx`.

@@ -33,6 +33,8 @@ mod block;
 mod context;
 mod copy;
 mod device;
+mod ends;
+mod kernels;
 mod launch;
 mod machine;
 mod memory;
@@ -46,6 +48,7 @@ mod table;
 mod tests;
 
 pub use block::Block;
+pub use ends::Status;
 pub use monitor::{Live, Monitor};
 
 use crate::{Args, Context, Driver};
@@ -75,6 +78,7 @@ pub struct Loopback {
     device_memory: usize,
     stand_ins: HashMap<String, StandIn>,
     globals: Vec<Global>,
+    handlers: kernels::Handlers,
 }
 
 /// A variable that a module has if its text holds `marker`.
@@ -97,7 +101,9 @@ impl Loopback {
             device_memory: 4 << 30,
             stand_ins: HashMap::new(),
             globals: Vec::new(),
+            handlers: kernels::Handlers::default(),
         }
+        .with_built_ins()
     }
 
     /// Sets how many devices there are.

@@ -149,6 +149,12 @@ pub(crate) unsafe fn read_device<T: Pod>(
     Ok(data)
 }
 
+impl DeviceMemory {
+    pub fn context(&self) -> &Context {
+        &self.context
+    }
+}
+
 impl Drop for DeviceMemory {
     fn drop(&mut self) {
         let (context, address, owner) = (self.context.clone(), self.address, self.owner.take());

@@ -29,6 +29,13 @@ const FATAL: [CUresult; 17] = [
     CUresult(911), // EXTERNAL_DEVICE
 ];
 
+impl Error {
+    /// Whether a driver call's error means that its context runs nothing any more.
+    pub(crate) fn has_killed_context(&self) -> bool {
+        matches!(self, Self::Driver { code, .. } if FATAL.contains(code))
+    }
+}
+
 /// What a wait found out.
 pub(super) enum Outcome {
     /// The work touches no memory any more, whether or not it succeeded.
@@ -47,7 +54,7 @@ pub(super) fn settle(wait: impl Fn() -> Result<()>) -> Outcome {
         }
     }
     match last {
-        Error::Driver { code, .. } if FATAL.contains(&code) => Outcome::Ended(Err(first)),
+        error if error.has_killed_context() => Outcome::Ended(Err(first)),
         // The work is the parent's, and so is the memory that it reaches.
         Error::Forked => Outcome::Ended(Err(first)),
         _ => Outcome::Unknown(first),

@@ -1,0 +1,250 @@
+//! The device library, for stand-ins. Each method is the PTX function of like name.
+
+use super::Block;
+use crate::protocol::layout::*;
+use crate::protocol::life::{Step, Watch};
+use crate::protocol::tickets::{Claim, Tickets};
+use crate::protocol::words::Carry;
+use crate::protocol::{Kind, Producer, Region, Ring, Shape, Words, signal};
+use crate::{Handle, Life, Pod};
+use std::ptr::{self, NonNull};
+use std::sync::LazyLock;
+use std::thread;
+use std::time::{Duration, Instant};
+
+/// Why a function of the device library did not do what was asked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Status {
+    /// The ring is empty or full, and the call was not to wait.
+    NotReady,
+    /// The host has closed the ring, or dropped its receiver.
+    Closed,
+    /// The wait outlasted [`Options::timeout`](crate::Options::timeout).
+    TimedOut,
+    /// Return from the kernel: it is time to park, or it has been stopped.
+    Park,
+    /// The two ends disagree. The host has been told.
+    Refused,
+}
+
+/// Nanoseconds on the one clock that all loopback devices share.
+fn now() -> u64 {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    START.elapsed().as_nanos() as u64
+}
+
+/// Loopback memory, by its device address.
+///
+/// A stand-in is device code: whoever registered and launched it vouches that the addresses and
+/// handles it uses are its kernel's, and that it touches a slot only while it owns it. Every
+/// `unsafe` block in this file rests on that.
+fn region(address: u64, bytes: usize) -> Region {
+    let start = NonNull::new(ptr::with_exposed_provenance_mut(address as usize));
+    // SAFETY: see above. The kernel keeps its rings and buffers until it has ended.
+    unsafe { Region::new(start.expect("a device address is not null"), bytes) }
+}
+
+/// A ring and its descriptor.
+pub(super) fn open(handle: Handle) -> (Ring<Region>, Region) {
+    let descriptor = region(handle.0, RING_BYTES);
+    let shape = Shape::described_by(&descriptor);
+    (Ring { words: region(descriptor.load(RING_MAP), shape.bytes), shape }, descriptor)
+}
+
+impl Block {
+    /// Begins a launch. It comes before every other call below.
+    pub fn enter(&mut self, life: Life) -> Result<(), Status> {
+        let grid = region(life.descriptor, GRID_BYTES);
+        let words = region(grid.load(GRID_LIFE), LIFE_BYTES);
+        self.watch = Some(Watch::enter(words, grid, life.epoch, now()));
+        Ok(())
+    }
+
+    /// For a kernel with work of its own: [`Status::Park`] when it is to return, to be relaunched.
+    pub fn yield_now(&mut self) -> Result<(), Status> {
+        if self.is_trapped() || self.watch().must_yield(now()) { Err(Status::Park) } else { Ok(()) }
+    }
+
+    /// A copy of the next slot from the host, which stays the next until it is recycled.
+    pub fn recv<T: Pod>(&mut self, ring: Handle, may_wait: bool) -> Result<Vec<T>, Status> {
+        let (ring, descriptor) = self.open::<T>(ring, Kind::SlotsIn)?;
+        let position = descriptor.load(RING_POSITION);
+        let len =
+            self.wait(may_wait, || match ring.peek(position).expect("the host's stamp") {
+                None => ring.is_closed_at(position).then_some(Err(Status::Closed)),
+                Some(len) => Some(Ok(len)),
+            })??;
+        // SAFETY: the slot has been published, and is not recycled yet.
+        let slot = unsafe { ring.words.bytes(ring.shape.payload(position), len).as_ref() };
+        Ok(bytemuck::cast_slice(slot).to_vec())
+    }
+
+    /// Hands back the slot that [`recv`](Self::recv) found.
+    pub fn recycle(&mut self, ring: Handle) {
+        let (ring, descriptor) = open(ring);
+        ring.recycle(0, advance(&descriptor));
+    }
+
+    /// Reserves a slot to the host, fills it and publishes it. Any number of blocks may do so.
+    pub fn send<T: Pod>(
+        &mut self,
+        ring: Handle,
+        message: &[T],
+        may_wait: bool,
+    ) -> Result<(), Status> {
+        let (ring, descriptor) = self.open::<T>(ring, Kind::SlotsOut)?;
+        let bytes: &[u8] = bytemuck::cast_slice(message);
+        self.refuse_unless(
+            bytes.len() <= ring.shape.capacity,
+            REFUSED_ROOM,
+            ring.shape.capacity,
+            bytes.len(),
+        )?;
+        let tickets = Tickets { ring: ring.clone(), descriptor };
+        let ticket = self.wait(may_wait, || {
+            loop {
+                match tickets.claim() {
+                    Claim::Ticket(ticket) => break Some(Ok(ticket)),
+                    Claim::Full => break ring.is_abandoned().then_some(Err(Status::Closed)),
+                    Claim::Crowded => thread::yield_now(),
+                }
+            }
+        })??;
+        while !tickets.covers(ticket) {
+            thread::yield_now();
+        }
+        // SAFETY: the ticket's slot has been recycled, and is not published yet.
+        unsafe { ring.words.bytes(ring.shape.payload(ticket), bytes.len()).as_mut() }
+            .copy_from_slice(bytes);
+        ring.publish(ticket, bytes.len());
+        Ok(())
+    }
+
+    /// Closes a ring to the host, after every producer's last send.
+    pub fn close(&mut self, ring: Handle) {
+        let (ring, descriptor) = open(ring);
+        Tickets { ring, descriptor }.close();
+    }
+
+    /// Says that this block has sent all it will. The last block to say so closes the ring.
+    pub fn grid_close(&mut self, ring: Handle) {
+        let (ring, descriptor) = open(ring);
+        Tickets { ring, descriptor }.close_as_one_of(self.grid().block_count() as u64);
+    }
+
+    /// Takes the next message of a word ring.
+    pub fn word_recv<T: Pod>(&mut self, ring: Handle, may_wait: bool) -> Result<T, Status> {
+        let (ring, descriptor) = self.open::<T>(ring, Kind::WordsIn)?;
+        let position = descriptor.load(RING_POSITION);
+        let message =
+            self.wait(may_wait, || match ring.read_next(position).expect("the host's tags") {
+                None => ring.is_closed_at(position).then_some(Err(Status::Closed)),
+                Some(message) => Some(Ok(message)),
+            })??;
+        ring.free_cells(advance(&descriptor));
+        Ok(message)
+    }
+
+    /// Waits for room for one message in a word ring to the host.
+    pub fn word_room<T: Pod>(&mut self, ring: Handle, may_wait: bool) -> Result<(), Status> {
+        let (ring, descriptor) = self.open::<T>(ring, Kind::WordsOut)?;
+        let mut producer = Producer::resume(ring.clone(), descriptor.load(RING_POSITION));
+        let mut has_room = || producer.room(1).expect("the host's head") == 1;
+        // Room that was found before must not be taken away by a verdict to park.
+        if has_room() {
+            return Ok(());
+        }
+        self.wait(may_wait, || match has_room() {
+            true => Some(Ok(())),
+            false => ring.is_abandoned().then_some(Err(Status::Closed)),
+        })?
+    }
+
+    /// Sends on a word ring. It always releases, so it stands for both of the library's sends.
+    pub fn word_send<T: Pod>(
+        &mut self,
+        ring: Handle,
+        message: &T,
+        may_wait: bool,
+    ) -> Result<(), Status> {
+        self.word_room::<T>(ring, may_wait)?;
+        let (ring, descriptor) = open(ring);
+        let position = advance(&descriptor).wrapping_sub(1);
+        ring.write_cell(position, bytemuck::bytes_of(message), Carry::EarlierWrites);
+        Ok(())
+    }
+
+    /// Waits until a signal is not `last`, and returns what it is.
+    pub fn signal_wait(
+        &mut self,
+        signal: Handle,
+        last: u64,
+        may_wait: bool,
+    ) -> Result<u64, Status> {
+        let word = region(signal.0, 8);
+        self.wait(may_wait, || signal::changed(&word, last))
+    }
+
+    /// Looks until there is something, or a reason to give up.
+    pub(super) fn wait<R>(
+        &mut self,
+        may_wait: bool,
+        mut look: impl FnMut() -> Option<R>,
+    ) -> Result<R, Status> {
+        let since = now();
+        loop {
+            let now = now();
+            match self.watch().step(now, &mut look) {
+                Step::Done(found) => return Ok(found),
+                Step::Park => return Err(Status::Park),
+                Step::Again if self.is_trapped() => return Err(Status::Park),
+                Step::Again if !may_wait => return Err(Status::NotReady),
+                Step::Again if now - since >= self.watch().timeout() => {
+                    return Err(Status::TimedOut);
+                }
+                // Unlike a GPU's, these threads take processors from the host.
+                Step::Again if now - since > 200_000 => thread::sleep(Duration::from_micros(50)),
+                Step::Again => thread::yield_now(),
+            }
+        }
+    }
+
+    fn watch(&mut self) -> &mut Watch<Region> {
+        self.watch.as_mut().expect("a stand-in calls `enter` first")
+    }
+
+    fn open<T>(&mut self, handle: Handle, kind: Kind) -> Result<(Ring<Region>, Region), Status> {
+        let (ring, descriptor) = open(handle);
+        let shape = ring.shape;
+        self.refuse_unless(shape.kind == kind, REFUSED_KIND, shape.kind as usize, kind as usize)?;
+        self.refuse_unless(
+            shape.element == size_of::<T>(),
+            REFUSED_SIZE,
+            shape.element,
+            size_of::<T>(),
+        )?;
+        Ok((ring, descriptor))
+    }
+
+    fn refuse_unless(
+        &mut self,
+        agrees: bool,
+        what: usize,
+        host: usize,
+        device: usize,
+    ) -> Result<(), Status> {
+        if agrees {
+            return Ok(());
+        }
+        self.watch().refuse(what, host, device);
+        Err(Status::Refused)
+    }
+}
+
+/// Moves the position of an end that one block has to itself, and returns the new one.
+fn advance(descriptor: &Region) -> u64 {
+    let position = descriptor.load(RING_POSITION).wrapping_add(1);
+    descriptor.store(RING_POSITION, position);
+    position
+}

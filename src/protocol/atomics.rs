@@ -1,0 +1,112 @@
+//! Every atomic access that the protocol makes. Loom replaces this file and nothing else.
+
+use std::ptr::NonNull;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicU64, fence};
+
+/// The name of an ordering. It stands at both ends, in Rust and in PTX, so that grep finds the pair.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(clippy::upper_case_acronyms)]
+pub(crate) enum Edge {
+    /// The producer's writes come before the consumer's reads.
+    PUBLISH,
+    /// The consumer's reads come before the producer's next writes.
+    RECYCLE,
+    /// Either a leaving kernel sees the host's store, or the host sees that it is leaving.
+    PARK,
+    /// The host's writes come before the reads of a thread that sees the signal.
+    SIGNAL,
+    /// One call's handler comes before the next call's, on another warp.
+    TURN,
+    /// Every block's tickets come before the last block's closing.
+    CLOSE,
+}
+
+/// Shared 64-bit words, found by byte offset. An access that names no edge is relaxed.
+pub(crate) trait Words: Clone {
+    fn load(&self, at: usize) -> u64;
+    fn store(&self, at: usize, value: u64);
+    fn acquire(&self, edge: Edge, at: usize) -> u64;
+    fn release(&self, edge: Edge, at: usize, value: u64);
+    /// A sequentially consistent fence.
+    fn fence(&self, edge: Edge);
+    /// Replaces a word by what `change` makes of it, and returns what it held. With an edge this
+    /// acquires and releases. Only for words that the host never touches: the link loses updates.
+    fn update(&self, edge: Option<Edge>, at: usize, change: impl Fn(u64) -> u64) -> u64;
+}
+
+/// Words in real memory.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Region {
+    start: NonNull<u8>,
+    bytes: usize,
+}
+
+// SAFETY: its safe methods are atomic accesses.
+unsafe impl Send for Region {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Region {}
+
+impl Region {
+    /// # Safety
+    ///
+    /// `start` is aligned to 8, and `bytes` initialised bytes stay there while this or a copy is
+    /// used. The words that are accessed through it are accessed in no other way meanwhile.
+    pub unsafe fn new(start: NonNull<u8>, bytes: usize) -> Self {
+        Self { start, bytes }
+    }
+
+    /// The `len` bytes at `at`, for whoever the protocol says owns them.
+    #[inline]
+    pub fn bytes(&self, at: usize, len: usize) -> NonNull<[u8]> {
+        assert!(len <= self.bytes && at <= self.bytes - len);
+        // SAFETY: the range is inside the memory.
+        NonNull::slice_from_raw_parts(unsafe { self.start.add(at) }, len)
+    }
+
+    /// The `len` bytes at `at`, which is a multiple of 8, as words of their own.
+    pub fn part(&self, at: usize, len: usize) -> Self {
+        assert!(at.is_multiple_of(8));
+        Self { start: self.bytes(at, len).cast(), bytes: len }
+    }
+
+    #[inline]
+    fn word(&self, at: usize) -> &AtomicU64 {
+        assert!(at.is_multiple_of(8));
+        // SAFETY: the word is aligned and inside the memory, and is only ever accessed atomically.
+        unsafe { self.bytes(at, 8).cast().as_ref() }
+    }
+}
+
+impl Words for Region {
+    #[inline]
+    fn load(&self, at: usize) -> u64 {
+        self.word(at).load(Relaxed)
+    }
+
+    #[inline]
+    fn store(&self, at: usize, value: u64) {
+        self.word(at).store(value, Relaxed);
+    }
+
+    #[inline]
+    fn acquire(&self, _: Edge, at: usize) -> u64 {
+        self.word(at).load(Acquire)
+    }
+
+    #[inline]
+    fn release(&self, _: Edge, at: usize, value: u64) {
+        self.word(at).store(value, Release);
+    }
+
+    #[inline]
+    fn fence(&self, _: Edge) {
+        fence(SeqCst);
+    }
+
+    fn update(&self, edge: Option<Edge>, at: usize, change: impl Fn(u64) -> u64) -> u64 {
+        let order = if edge.is_some() { AcqRel } else { Relaxed };
+        let (Ok(old) | Err(old)) = self.word(at).fetch_update(order, Relaxed, |v| Some(change(v)));
+        old
+    }
+}

@@ -1,0 +1,115 @@
+//! Every number that Rust, PTX and the C++ header must agree on.
+//!
+//! `build.rs` includes this file and writes each value in place of its name in `ptx/`.
+
+macro_rules! constants {
+    ($($(#[$doc:meta])* $name:ident = $value:expr;)*) => {
+        $($(#[$doc])* #[allow(dead_code)] pub const $name: usize = $value;)*
+
+        #[allow(dead_code)]
+        pub const ALL: &[(&str, usize)] = &[$((stringify!($name), $name)),*];
+    };
+}
+
+constants! {
+    /// Raised by any change here that compiled device code would notice.
+    LAYOUT_VERSION = 1;
+    /// Words that different sides write are at least this far apart.
+    LINE_BYTES = 128;
+
+    // A ring's mapped memory. See `ring`, `slots` and `words`.
+    MAP_CLOSED = 0;
+    MAP_HEAD = 128;
+    MAP_ABANDONED = 192;
+    MAP_BODY = 256;
+
+    // A ring's descriptor in device memory, which is what a handle points to.
+    RING_MAP = 0;
+    /// The address of the first slot or cell.
+    RING_PAYLOADS = 8;
+    /// The number of slots, less one.
+    RING_MASK = 16;
+    RING_STRIDE = 24;
+    /// The most bytes that a message may have.
+    RING_CAPACITY = 32;
+    /// The ring's kind above its element size, 32 bits each.
+    RING_TYPE = 40;
+    /// The position that the ring started at.
+    RING_FIRST = 48;
+    /// The address of a transfer ring's orders.
+    RING_ORDERS = 56;
+    /// The distance between the copies of a call's request.
+    RING_COPY_STRIDE = 64;
+    /// The device end's next position; one for each block that shares the end.
+    RING_POSITION = 128;
+    RING_RESERVED = 192;
+    RING_FREED = 200;
+    RING_CLOSERS = 208;
+    RING_BYTES = 256;
+
+    KIND_SLOTS_IN = 1;
+    KIND_SLOTS_OUT = 2;
+    KIND_WORDS_IN = 3;
+    KIND_WORDS_OUT = 4;
+
+    // A transfer ring has an order for each slot: the device memory that the slot is for.
+    ORDER_ADDRESS = 0;
+    ORDER_LENGTH = 8;
+    ORDER_BYTES = 16;
+
+    // A kernel's mapped words. See `life`.
+    LIFE_STOP = 0;
+    LIFE_EPOCH = 8;
+    LIFE_PARKED = 128;
+    LIFE_MORE = 136;
+    LIFE_STARTED = 144;
+    LIFE_REFUSED = 152;
+    LIFE_BYTES = 256;
+
+    // A kernel's descriptor in device memory. The first two words and LIFE_REFUSED keep their
+    // places in every layout version, so that any version can refuse any other.
+    GRID_VERSION = 0;
+    GRID_LIFE = 8;
+    GRID_IDLE = 16;
+    GRID_LEASE = 24;
+    GRID_TIMEOUT = 32;
+    GRID_LEAVING = 40;
+    GRID_LAST_WORK = 48;
+    GRID_BYTES = 56;
+    /// How often a block reads the stop word and compares notes with the other blocks.
+    CHECK_PERIOD_NS = 64_000;
+
+    // What LIFE_REFUSED says, in its top byte. Below come the host's value and the device's.
+    REFUSED_VERSION = 1;
+    REFUSED_KIND = 2;
+    REFUSED_SIZE = 3;
+    REFUSED_ROOM = 4;
+    REFUSED_VALUE_BITS = 28;
+
+    // What the device library's functions return.
+    STATUS_DONE = 0;
+    STATUS_NOT_READY = 1;
+    STATUS_CLOSED = 2;
+    STATUS_TIMED_OUT = 3;
+    STATUS_PARK = 4;
+    STATUS_REFUSED = 5;
+
+    // The struct that the slot functions return.
+    SLOT_DATA = 0;
+    SLOT_LENGTH = 8;
+    SLOT_TICKET = 12;
+    SLOT_STATUS = 16;
+    SLOT_BYTES = 24;
+
+    // The struct that the word and signal functions return.
+    VALUE_BITS = 0;
+    VALUE_STATUS = 8;
+    VALUE_BYTES = 16;
+
+    /// The largest message of a word ring: four bytes for each lane of a warp.
+    WORD_MESSAGE_BYTES = 128;
+    /// How many warps poll for calls, each on its own copy of the request.
+    CALL_POLLERS = 4;
+    /// What a stream handler returns to send nothing.
+    EMIT_NOTHING = 0xFFFF_FFFF;
+}

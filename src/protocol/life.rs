@@ -1,0 +1,206 @@
+//! Parking: how a kernel leaves the GPU without losing a message. `ptx/life.ptx` is the device's half.
+//!
+//! ```text
+//! offset  width  only writer  word
+//!      0      8  host         stop: non-zero to end for good
+//!      8      8  host         epoch: the number of the newest launch
+//!    128      8  device       parked: the newest epoch that has begun to leave
+//!    136      8  device       more: the newest epoch that left work of its own undone
+//!    144      8  device       started: the newest epoch that the GPU has begun
+//!    152      8  device       refused: non-zero when the device's code disagrees with the host's
+//!
+//! device, every block                          host
+//! store parked = its epoch                     publish, recycle, close or set a signal
+//! fence.sc.sys                  PARK           fence(SeqCst)                     PARK
+//! look; work and repeat until there is none    if parked == epoch: raise epoch, launch
+//! ```
+//!
+//! Whichever fence comes first, the last look sees the host's store or the host sees `parked`. A busy
+//! host could keep the last look going for ever, so a block also leaves when it finds `epoch` raised:
+//! its successor is then certain to run, and sees all that it would have seen.
+
+use super::layout::*;
+use super::{Edge, Words};
+use crate::{Error, State};
+
+/// A time that never comes, in nanoseconds. Adding a clock reading to it does not overflow.
+pub(crate) const NEVER: u64 = 1 << 62;
+
+/// The host's half. Relaxed loads suffice: the fence orders those that decide a wake-up, and the
+/// others are repeated under the launch mutex or only inform.
+#[derive(Clone, Debug)]
+pub(crate) struct Host<W>(pub W);
+
+impl<W: Words> Host<W> {
+    /// Follows every store that the device may be waiting for.
+    #[inline]
+    pub fn needs_wake(&self) -> bool {
+        self.0.fence(Edge::PARK);
+        // Not `==`: another thread's raising of the epoch may reach this one late.
+        self.0.load(LIFE_PARKED) >= self.epoch()
+    }
+
+    /// Whether the kernel left with work of its own, which no store of the host's will wake it for.
+    #[inline]
+    pub fn has_more(&self) -> bool {
+        self.0.load(LIFE_MORE) >= self.epoch().max(1)
+    }
+
+    /// Under the launch mutex: the epoch to launch, unless another thread has seen to that.
+    pub fn next_launch(&self) -> Option<u64> {
+        let epoch = self.epoch();
+        if self.0.load(LIFE_PARKED) != epoch || self.is_stopped() {
+            return None;
+        }
+        self.0.store(LIFE_EPOCH, epoch + 1);
+        Some(epoch + 1)
+    }
+
+    /// Under the launch mutex, which is also held while `is_idle` is asked of the stream. Otherwise
+    /// a launch in between would make a parked kernel look as if it had returned for good.
+    pub fn state(&self, is_idle: bool) -> State {
+        let is_parked = self.0.load(LIFE_PARKED) == self.epoch();
+        if is_parked && !self.is_stopped() {
+            State::Parked
+        } else if is_idle {
+            State::Ended
+        } else if self.0.load(LIFE_STARTED) == self.epoch() {
+            State::Running
+        } else {
+            State::Queued
+        }
+    }
+
+    /// Makes the kernel take its last look. What was sent before is not lost: PARK saw to that.
+    pub fn stop(&self) {
+        self.0.store(LIFE_STOP, 1);
+    }
+
+    #[inline]
+    pub fn is_stopped(&self) -> bool {
+        self.0.load(LIFE_STOP) != 0
+    }
+
+    /// How many launches there have been.
+    #[inline]
+    pub fn epoch(&self) -> u64 {
+        self.0.load(LIFE_EPOCH)
+    }
+
+    /// What the device refused, if anything.
+    pub fn refusal(&self) -> Option<Error> {
+        let word = self.0.load(LIFE_REFUSED);
+        let what = match (word >> (2 * REFUSED_VALUE_BITS)) as usize {
+            0 if word == 0 => return None,
+            REFUSED_VERSION => "the layout version",
+            REFUSED_KIND => "the ring's kind (1 slots in, 2 slots out, 3 words in, 4 words out)",
+            REFUSED_SIZE => "the size of the ring's element",
+            REFUSED_ROOM => "the room in a slot, in bytes,",
+            _ => return Some(Error::Corrupt { what: "refusal", value: word }),
+        };
+        let host = word >> REFUSED_VALUE_BITS & REFUSED_MAX;
+        Some(Error::Mismatch { what, host, device: word & REFUSED_MAX })
+    }
+}
+
+const REFUSED_MAX: u64 = (1 << REFUSED_VALUE_BITS) - 1;
+
+/// A kernel's descriptor, for one whose words the device finds at `life`. Times are nanoseconds.
+pub(crate) fn descriptor(life: u64, idle: u64, lease: u64, timeout: u64) -> [u64; GRID_BYTES / 8] {
+    let mut words = [0; GRID_BYTES / 8];
+    words[GRID_VERSION / 8] = LAYOUT_VERSION as u64;
+    words[GRID_LIFE / 8] = life;
+    words[GRID_IDLE / 8] = idle.min(NEVER);
+    words[GRID_LEASE / 8] = lease.clamp(1, NEVER);
+    words[GRID_TIMEOUT / 8] = timeout.min(NEVER);
+    words
+}
+
+/// What one look of a waiting block came to.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Step<R> {
+    Done(R),
+    /// Nothing yet: look again.
+    Again,
+    /// Return from the kernel. The host will relaunch it if there is a reason to.
+    Park,
+}
+
+/// The device's half, for one block.
+#[derive(Debug)]
+pub(crate) struct Watch<W> {
+    life: W,
+    grid: W,
+    epoch: u64,
+    lease_end: u64,
+    is_busy: bool,
+    is_leaving: bool,
+}
+
+impl<W: Words> Watch<W> {
+    pub fn enter(life: W, grid: W, epoch: u64, now: u64) -> Self {
+        life.store(LIFE_STARTED, epoch);
+        // Leases end on multiples of their length, so that all kernels leave the GPU together.
+        let lease = grid.load(GRID_LEASE);
+        let lease_end = now - now % lease + lease;
+        Self { life, grid, epoch, lease_end, is_busy: true, is_leaving: false }
+    }
+
+    /// Looks for work once. If it is time to leave, says so first, which makes this a last look.
+    pub fn step<R>(&mut self, now: u64, look: impl FnOnce() -> Option<R>) -> Step<R> {
+        if self.leaves(now) && self.life.load(LIFE_EPOCH) != self.epoch {
+            return Step::Park;
+        }
+        match look() {
+            Some(found) => {
+                self.is_busy = true;
+                Step::Done(found)
+            }
+            None if self.is_leaving => Step::Park,
+            None => Step::Again,
+        }
+    }
+
+    /// For a kernel with work of its own: whether to return now. If so, it is relaunched.
+    pub fn must_yield(&mut self, now: u64) -> bool {
+        self.is_busy = true;
+        let must = self.leaves(now);
+        if must {
+            self.life.store(LIFE_MORE, self.epoch);
+        }
+        must
+    }
+
+    fn leaves(&mut self, now: u64) -> bool {
+        self.is_leaving = self.is_leaving || self.is_time_to_leave(now);
+        if self.is_leaving {
+            // The other blocks follow, since a successor cannot start until all have gone.
+            self.grid.store(GRID_LEAVING, self.epoch);
+            self.life.store(LIFE_PARKED, self.epoch);
+            self.life.fence(Edge::PARK);
+        }
+        self.is_leaving
+    }
+
+    /// Relaxed throughout: leaving early or late is never wrong, only slow.
+    fn is_time_to_leave(&mut self, now: u64) -> bool {
+        let worked = if std::mem::take(&mut self.is_busy) { now } else { 0 };
+        let last_work = || self.grid.update(None, GRID_LAST_WORK, |at| at.max(worked)).max(worked);
+        now >= self.lease_end
+            || self.life.load(LIFE_STOP) != 0
+            || self.grid.load(GRID_LEAVING) == self.epoch
+            || now >= last_work() + self.grid.load(GRID_IDLE)
+    }
+
+    /// How long one wait may last.
+    pub fn timeout(&self) -> u64 {
+        self.grid.load(GRID_TIMEOUT)
+    }
+
+    /// Tells the host of a disagreement, which is one of the `REFUSED_` constants.
+    pub fn refuse(&self, what: usize, host: usize, device: usize) {
+        let [host, device] = [host, device].map(|value| (value as u64).min(REFUSED_MAX));
+        let word = ((what as u64) << REFUSED_VALUE_BITS | host) << REFUSED_VALUE_BITS | device;
+        self.life.store(LIFE_REFUSED, word);
+    }
+}

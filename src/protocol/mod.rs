@@ -1,0 +1,23 @@
+//! The rules for shared words, with no knowledge of CUDA.
+//!
+//! Nothing here blocks or launches: each end is a set of steps over a [`Words`] accessor. The host
+//! runs them on mapped memory, the loopback runs the device's half on CPU threads, and loom runs
+//! both on its own atomics. The PTX in `ptx/` is the same device half, written for the GPU.
+//!
+//! 1. A mapped word is written from one side only, and never by a read-modify-write.
+//! 2. Words are aligned 64-bit scalars. The two sides' words sit in different 128-byte lines.
+//! 3. Every ordering has an [`Edge`], whose name stands at both ends, here and in the PTX.
+//! 4. The host trusts no length or position that the device wrote.
+
+mod atomics;
+pub(crate) mod layout;
+pub(crate) mod life;
+pub(crate) mod loops;
+mod ring;
+pub(crate) mod signal;
+pub(crate) mod slots;
+pub(crate) mod tickets;
+pub(crate) mod words;
+
+pub(crate) use atomics::{Edge, Region, Words};
+pub(crate) use ring::{Kind, Producer, Ring, Shape};

@@ -1,0 +1,100 @@
+//! Many device producers on one slot ring. `ptx/slots_out.ptx` is the same in PTX.
+//!
+//! They share four words of the ring's descriptor, in device memory, where atomics work:
+//!
+//! ```text
+//! position   the next ticket
+//! reserved   slots promised since the start, plus claims that are about to be withdrawn
+//! freed      slots that the host is known to have recycled since the start
+//! closers    blocks that have finished
+//!
+//! claim room: add 1 to reserved; if it was N or more past freed, take that back
+//! ticket = add 1 to position
+//! acquire head until it covers the ticket                 RECYCLE
+//! write the payload, release the stamp                    PUBLISH
+//! ```
+//!
+//! The reader takes slots in order, so a ticket that is never stamped blocks it for good. Hence room
+//! is claimed first, where giving up is free. A ticket can still be later than its holder's claim, but
+//! some claim then saw a `head` that covers it, so waiting for that `head` needs nothing of the host.
+
+use super::layout::{RING_CLOSERS, RING_FREED, RING_POSITION, RING_RESERVED};
+use super::{Edge, Ring, Words};
+
+/// How a claim for room ended.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Claim {
+    /// The position to write, once [`Tickets::covers`] says so. It must be published.
+    Ticket(u64),
+    /// A whole lap of tickets is out, so the host has a slot to recycle yet.
+    Full,
+    /// Other claims were in the way. Unlike `Full`, this promises no recycling to come, so a kernel
+    /// that parked on it might never be woken: try again.
+    Crowded,
+}
+
+pub(crate) struct Tickets<W> {
+    pub ring: Ring<W>,
+    pub descriptor: W,
+}
+
+impl<W: Words> Tickets<W> {
+    pub fn claim(&self) -> Claim {
+        let known = self.descriptor.load(RING_FREED);
+        self.claim_within(known).unwrap_or_else(|| {
+            let freed = self.refresh();
+            self.claim_within(freed).unwrap_or_else(|| {
+                let taken = self.since_start(self.descriptor.load(RING_POSITION));
+                if self.fits(taken, freed) { Claim::Crowded } else { Claim::Full }
+            })
+        })
+    }
+
+    /// Relaxed throughout: the counts only share out room, and `covers` orders the writes.
+    fn claim_within(&self, freed: u64) -> Option<Claim> {
+        let add = |at, n: i64| self.descriptor.update(None, at, |v| v.wrapping_add_signed(n));
+        // Looking before adding keeps those who wait out of the way of those who could go on.
+        if !self.fits(self.descriptor.load(RING_RESERVED), freed) {
+            return None;
+        }
+        if !self.fits(add(RING_RESERVED, 1), freed) {
+            add(RING_RESERVED, -1);
+            return None;
+        }
+        Some(Claim::Ticket(add(RING_POSITION, 1)))
+    }
+
+    /// Whether the host has finished with the slot that `ticket` uses.
+    pub fn covers(&self, ticket: u64) -> bool {
+        let taken = self.since_start(ticket);
+        self.fits(taken, self.descriptor.acquire(Edge::RECYCLE, RING_FREED))
+            || self.fits(taken, self.refresh())
+    }
+
+    /// Reads `head` over the link, and passes the host's release on to the other producers.
+    fn refresh(&self) -> u64 {
+        let freed = self.since_start(self.ring.head(self.ring.shape.first));
+        self.descriptor.update(Some(Edge::RECYCLE), RING_FREED, |known| known.max(freed));
+        freed
+    }
+
+    fn since_start(&self, position: u64) -> u64 {
+        position.wrapping_sub(self.ring.shape.first)
+    }
+
+    fn fits(&self, taken: u64, freed: u64) -> bool {
+        taken < freed + self.ring.shape.count as u64
+    }
+
+    /// Closes the ring. Every producer's last claim must have come before.
+    pub fn close(&self) {
+        self.ring.close(self.descriptor.load(RING_POSITION));
+    }
+
+    /// Says that one of `blocks` has finished. The last of them closes the ring.
+    pub fn close_as_one_of(&self, blocks: u64) {
+        if self.descriptor.update(Some(Edge::CLOSE), RING_CLOSERS, |n| n + 1) + 1 == blocks {
+            self.close();
+        }
+    }
+}

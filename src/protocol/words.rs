@@ -1,0 +1,91 @@
+//! The word ring: small messages of one size, at the lowest latency.
+//!
+//! After the words in `ring` come N cells, each on lines of its own and written by the producer.
+//! Every 64-bit word of a cell holds a tag, the low 32 bits of position + 1, above four bytes of the
+//! message. So the poll that finds a message has already fetched it.
+//!
+//! ```text
+//! producer                                     consumer
+//! wait until position - acquire(head) < N      acquire every word of the cell, until all tags match
+//! store every word of the cell                 store(head = position + 1)
+//! ```
+//!
+//! A plain value needs no ordering, because each word vouches for itself: a consumer that stores
+//! `head` has already read this lap's tag from every word. A message that points at other memory is
+//! written with releases (PUBLISH). `head` says nothing of that other memory.
+
+use super::layout::MAP_HEAD;
+use super::{Edge, Producer, Ring, Shape, Words};
+use crate::{Error, Result};
+use bytemuck::Pod;
+
+/// Whether a message carries the sender's earlier writes with it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Carry {
+    Value,
+    EarlierWrites,
+}
+
+impl<W: Words> Ring<W> {
+    /// Writes `message` into every copy of the cell of `position`.
+    #[inline]
+    pub fn write_cell(&self, position: u64, message: &[u8], carry: Carry) {
+        let (cell, tag) = (self.shape.payload(position), Shape::tag(position));
+        for copy in 0..self.shape.copies {
+            let cell = cell + copy * self.shape.copy_stride;
+            for (k, bytes) in message.chunks(4).enumerate() {
+                let mut padded = [0; 4];
+                padded[..bytes.len()].copy_from_slice(bytes);
+                let word = tag | u64::from(u32::from_le_bytes(padded));
+                match carry {
+                    Carry::Value => self.words.store(cell + 8 * k, word),
+                    Carry::EarlierWrites => self.words.release(Edge::PUBLISH, cell + 8 * k, word),
+                }
+            }
+        }
+    }
+
+    /// Fills `message` from one copy of the cell of `position`, and says whether all of it has come.
+    /// Every word is read each time, so that the misses on the cell's lines overlap. Fails on a tag
+    /// that is of neither this lap nor the one before.
+    #[inline]
+    pub fn read_cell(&self, position: u64, copy: usize, message: &mut [u8]) -> Result<bool> {
+        let cell = self.shape.payload(position) + copy * self.shape.copy_stride;
+        let (new, old) = (Shape::tag(position), Shape::tag(self.shape.lap_before(position)));
+        let mut is_whole = true;
+        for (k, bytes) in message.chunks_mut(4).enumerate() {
+            let word = self.words.acquire(Edge::PUBLISH, cell + 8 * k);
+            let tag = word >> 32 << 32;
+            // One comparison, which no poll of a sound ring mispredicts.
+            if (tag ^ new).min(tag ^ old) != 0 {
+                return Err(Error::Corrupt { what: "tag", value: word });
+            }
+            is_whole &= tag == new;
+            bytes.copy_from_slice(&word.to_le_bytes()[..bytes.len()]);
+        }
+        Ok(is_whole)
+    }
+
+    /// The message at `position`, if all of it has come.
+    #[inline]
+    pub fn read_next<T: Pod>(&self, position: u64) -> Result<Option<T>> {
+        let mut message = T::zeroed();
+        let is_whole = self.read_cell(position, 0, bytemuck::bytes_of_mut(&mut message))?;
+        Ok(is_whole.then_some(message))
+    }
+
+    /// Hands the producer back the cells before `head`.
+    #[inline]
+    pub fn free_cells(&self, head: u64) {
+        self.words.store(MAP_HEAD, head);
+    }
+}
+
+impl<W: Words> Producer<W> {
+    /// Writes the next cell, which is known to be free.
+    #[inline]
+    pub fn write_cell(&mut self, message: &[u8], carry: Carry) {
+        self.ring.write_cell(self.position, message, carry);
+        self.position = self.position.wrapping_add(1);
+    }
+}

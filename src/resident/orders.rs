@@ -1,0 +1,86 @@
+//! Asking the download kernel for a range of device memory, a slot at a time.
+//!
+//! The host recycles a slot only together with an order for it. With no order out the ring looks
+//! full, so the kernel needs no job of its own and parks like any other producer.
+
+use crate::protocol::layout::{ORDER_ADDRESS, ORDER_LENGTH};
+use crate::protocol::{Region, Ring, Words};
+use crate::{Error, Result};
+use std::ops::Range;
+
+pub(crate) struct Orders {
+    capacity: u64,
+    /// The device memory whose slots have not been released.
+    unread: Range<u64>,
+    /// The start of the part of it that has not been ordered.
+    unordered: u64,
+    /// How many orders are out.
+    out: usize,
+    is_started: bool,
+}
+
+impl Orders {
+    /// Takes over a new ring, and leaves it with no room.
+    pub fn new(ring: &Ring<Region>) -> Self {
+        ring.recycle(0, ring.shape.lap_before(ring.shape.first));
+        let capacity = ring.shape.capacity as u64;
+        Self { capacity, unread: 0..0, unordered: 0, out: 0, is_started: true }
+    }
+
+    /// Sets what to fetch. No order may be out, and none goes out before the next `advance`.
+    pub fn aim(&mut self, range: Range<u64>) {
+        assert_eq!(self.out, 0);
+        (self.unordered, self.is_started) = (range.start, range.is_empty());
+        self.unread = range;
+    }
+
+    pub fn order_no_more(&mut self) {
+        (self.unread.end, self.is_started) = (self.unordered, true);
+    }
+
+    #[inline]
+    pub fn is_started(&self) -> bool {
+        self.is_started
+    }
+
+    #[inline]
+    pub fn is_finished(&self) -> bool {
+        self.unread.is_empty()
+    }
+
+    pub fn next_address(&self) -> u64 {
+        self.unread.start
+    }
+
+    /// Notes that `read` more slots have been read, which leaves the reader at `position`, and
+    /// orders as many as there is room for. Says whether it ordered any.
+    pub fn advance(&mut self, ring: &Ring<Region>, position: u64, read: usize) -> bool {
+        self.unread.start = self.unordered.min(self.unread.start + read as u64 * self.capacity);
+        (self.out, self.is_started) = (self.out - read, true);
+        let before = self.out;
+        while self.out < ring.shape.count && self.unordered < self.unread.end {
+            let len = self.capacity.min(self.unread.end - self.unordered);
+            let order = ring.shape.order(position.wrapping_add(self.out as u64));
+            // Relaxed: RECYCLE carries the order with its slot.
+            ring.words.store(order + ORDER_ADDRESS, self.unordered);
+            ring.words.store(order + ORDER_LENGTH, len);
+            (self.unordered, self.out) = (self.unordered + len, self.out + 1);
+        }
+        if self.out > before {
+            ring.recycle(0, ring.shape.lap_before(position.wrapping_add(self.out as u64)));
+        }
+        self.out > before
+    }
+
+    /// Fails unless the next messages have the lengths that were ordered.
+    pub fn check(&self, lengths: &[u32]) -> Result<()> {
+        let mut left = self.unordered - self.unread.start;
+        lengths.iter().map(|&len| u64::from(len)).try_for_each(|len| {
+            if left == 0 || len != left.min(self.capacity) {
+                return Err(Error::Corrupt { what: "length", value: len });
+            }
+            left -= len;
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,316 @@
+//! The host's end of a slot ring from the device.
+
+use super::orders::Orders;
+use super::{End, Gate, common_methods};
+use crate::protocol::Kind;
+use crate::{Error, Kernel, Result, Slots, Wait};
+use bytemuck::Pod;
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::{Deref, Index, Range};
+
+/// The host's end of a slot ring from a kernel. See [`Sender`](crate::Sender) for an example.
+///
+/// Once the kernel has closed the ring and all has been read, it gives [`Error::Disconnected`].
+/// After a fault or a stop, what was published before can still be read.
+pub struct Receiver<T> {
+    raw: RawReceiver,
+    element: PhantomData<fn() -> T>,
+}
+
+/// Messages, read in place. Dropping it hands their slots back.
+pub struct ReadBatch<'a, T> {
+    raw: &'a mut RawReceiver,
+    len: usize,
+    element: PhantomData<&'a [T]>,
+}
+
+/// One message, read in place as a slice. Dropping it hands its slot back.
+pub struct Message<'a, T>(ReadBatch<'a, T>);
+
+/// A receiver of bytes.
+pub(crate) struct RawReceiver {
+    /// The next position to read.
+    pub position: u64,
+    /// The lengths of the batch that is lent out. They are checked once and kept here, because the
+    /// stamps are the device's to write.
+    lengths: Vec<u32>,
+    /// How much of the next message has been read as bytes.
+    skip: usize,
+    /// In a transfer ring, what the device is asked to send.
+    pub orders: Option<Orders>,
+    pub gate: Gate,
+    pub end: End,
+}
+
+/// The most messages in one batch.
+const MAX_BATCH: usize = 4096;
+
+impl Kernel {
+    /// Adds a slot ring to the host: `pinring::SlotsOut<T>` there. Any number of GPU threads may
+    /// send on it. For `emit`, a slot needs room for 32 elements.
+    pub fn receiver<T: Pod>(&self, slots: Slots) -> Result<Receiver<T>> {
+        let raw = RawReceiver::new(self.attach(slots.shape::<T>(Kind::SlotsOut)?)?);
+        Ok(Receiver { raw, element: PhantomData })
+    }
+}
+
+impl RawReceiver {
+    pub fn new(end: End) -> Self {
+        let shape = end.ring.shape;
+        let lengths = Vec::with_capacity(shape.count.min(MAX_BATCH));
+        Self { position: shape.first, lengths, skip: 0, orders: None, gate: Gate::default(), end }
+    }
+
+    #[inline]
+    pub fn recv<T>(&mut self, wait: Wait) -> Result<Message<'_, T>> {
+        self.recv_batch(1, wait).map(Message)
+    }
+
+    #[inline]
+    pub fn recv_batch<T>(&mut self, max: usize, wait: Wait) -> Result<ReadBatch<'_, T>> {
+        Error::at_least("the number of messages in a batch", max, 1)?;
+        self.check_between::<T>()?;
+        self.find(max, wait)?;
+        Ok(ReadBatch { len: self.lengths.len(), raw: self, element: PhantomData })
+    }
+
+    /// Fails unless the next byte is the first of an element.
+    #[inline]
+    pub fn check_between<T>(&self) -> Result<()> {
+        if self.skip.is_multiple_of(size_of::<T>()) {
+            return Ok(());
+        }
+        Err(Error::Unsupported { reason: "the bytes read so far stop inside an element" })
+    }
+
+    /// Waits for a message, and notes its length and those of up to `max` in all.
+    #[inline]
+    fn find(&mut self, max: usize, wait: Wait) -> Result<()> {
+        let (position, mut wait) = (self.position, wait);
+        if self.orders.as_ref().is_some_and(|orders| !orders.is_started()) {
+            wait = wait.started();
+            self.start_orders(wait)?;
+        }
+        let first = self.end.wait_to_recv(wait, position, |ring| match &self.orders {
+            Some(orders) if orders.is_finished() => Err(Error::Disconnected),
+            _ => ring.peek(position),
+        })?;
+        let ring = &self.end.ring;
+        // A corrupt stamp ends the batch, and is reported when it comes first.
+        let later = (1..max.min(ring.shape.count).min(MAX_BATCH) as u64)
+            .map_while(|ahead| ring.peek(position.wrapping_add(ahead)).ok()?);
+        self.lengths.clear();
+        self.lengths.push(first as u32);
+        self.lengths.extend(later.map(|len| len as u32));
+        let checked = self.orders.as_ref().map_or(Ok(()), |orders| orders.check(&self.lengths));
+        checked.inspect_err(|_| self.lengths.clear())
+    }
+
+    #[cold]
+    fn start_orders(&mut self, wait: Wait) -> Result<()> {
+        let Some(orders) = &mut self.orders else { return Ok(()) };
+        self.end.wait_to_recv(wait, self.position, |_| Ok(self.gate.is_open()?.then_some(())))?;
+        orders.advance(&self.end.ring, self.position, 0);
+        self.end.kernel.notify()
+    }
+
+    /// The message that is `ahead` of the next, which `find` has found.
+    #[inline]
+    fn message(&self, ahead: usize) -> &[u8] {
+        let (ring, position) = (&self.end.ring, self.position.wrapping_add(ahead as u64));
+        let slot = ring.words.bytes(ring.shape.payload(position), self.lengths[ahead] as usize);
+        // SAFETY: `find` acquired its stamp (PUBLISH) and checked its length. It is the host's until
+        // `release`, which takes `self` mutably and forgets the lengths.
+        let slot = unsafe { slot.as_ref() };
+        &slot[if ahead == 0 { self.skip } else { 0 }..]
+    }
+
+    /// Hands back the first `count` slots that `find` has found.
+    #[inline]
+    fn release(&mut self, count: usize) {
+        if count == 0 || self.end.kernel.check_process().is_err() {
+            return;
+        }
+        self.position = self.position.wrapping_add(count as u64);
+        self.lengths.clear();
+        self.skip = 0;
+        let has_news = match &mut self.orders {
+            Some(orders) => orders.advance(&self.end.ring, self.position, count),
+            None => {
+                self.end.ring.recycle(0, self.position);
+                true
+            }
+        };
+        if has_news {
+            // A failed launch stays with the kernel, and the next wait reports it.
+            let _ = self.end.kernel.notify();
+        }
+    }
+
+    /// The unread bytes of the next message, and none at the end.
+    pub fn fill_buf(&mut self) -> Result<&[u8]> {
+        match self.find(1, Wait::FOREVER) {
+            Ok(()) => Ok(self.message(0)),
+            Err(Error::Disconnected) => Ok(&[]),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Marks bytes that `fill_buf` gave as read.
+    pub fn consume(&mut self, bytes: usize) {
+        let Some(&len) = self.lengths.first() else { return };
+        self.skip = self.skip.saturating_add(bytes);
+        if self.skip >= len as usize {
+            self.release(1);
+        }
+    }
+
+    /// In a transfer ring, the device address of the next byte to read.
+    pub fn next_address(&self) -> u64 {
+        self.orders.as_ref().map_or(0, Orders::next_address) + self.skip as u64
+    }
+
+    /// In a transfer ring, reads `source` from now on. First waits for the orders that are out and
+    /// discards what they bring, so the kernel has finished with the source before.
+    pub fn aim(&mut self, source: Range<u64>) -> Result<()> {
+        self.orders.iter_mut().for_each(Orders::order_no_more);
+        loop {
+            match self.find(MAX_BATCH, Wait::FOREVER) {
+                Ok(()) => self.release(self.lengths.len()),
+                Err(Error::Disconnected) => break,
+                Err(error) => return Err(error),
+            }
+        }
+        self.orders.iter_mut().for_each(|orders| orders.aim(source.clone()));
+        Ok(())
+    }
+}
+
+impl Drop for RawReceiver {
+    fn drop(&mut self) {
+        // A transfer kernel sends only what it is asked for.
+        if self.orders.is_none() {
+            self.end.hang_up(|ring| ring.abandon());
+        }
+    }
+}
+
+/// Adds the methods that read a slot ring in place, to a type with a `RawReceiver` in `raw`.
+macro_rules! receive_methods {
+    () => {
+        /// Waits for the next message.
+        pub fn recv(&mut self) -> Result<Message<'_, T>> {
+            self.raw.recv(Wait::FOREVER)
+        }
+
+        /// As [`recv`](Self::recv), or [`Error::Empty`] at once.
+        pub fn try_recv(&mut self) -> Result<Message<'_, T>> {
+            self.raw.recv(Wait::TRY)
+        }
+
+        /// As [`recv`](Self::recv), or [`Error::Timeout`].
+        pub fn recv_timeout(&mut self, wait: impl Into<Wait>) -> Result<Message<'_, T>> {
+            self.raw.recv(wait.into())
+        }
+
+        /// Waits for a message, and lends it with as many more as have come, up to `max` in all.
+        pub fn recv_batch(&mut self, max: usize) -> Result<ReadBatch<'_, T>> {
+            self.raw.recv_batch(max, Wait::FOREVER)
+        }
+
+        /// As [`recv_batch`](Self::recv_batch), or [`Error::Empty`] at once.
+        pub fn try_recv_batch(&mut self, max: usize) -> Result<ReadBatch<'_, T>> {
+            self.raw.recv_batch(max, Wait::TRY)
+        }
+
+        /// As [`recv_batch`](Self::recv_batch), or [`Error::Timeout`].
+        pub fn recv_batch_timeout(
+            &mut self,
+            max: usize,
+            wait: impl Into<Wait>,
+        ) -> Result<ReadBatch<'_, T>> {
+            self.raw.recv_batch(max, wait.into())
+        }
+
+        /// Shows `visit` every message, up to the end of the stream.
+        pub fn for_each(&mut self, mut visit: impl FnMut(&[T])) -> Result<()> {
+            // A quarter of the ring at a time, so that the kernel has room while the host reads.
+            let max = self.raw.end.ring.shape.count.div_ceil(4);
+            loop {
+                match self.recv_batch(max) {
+                    Ok(batch) => batch.iter().for_each(&mut visit),
+                    Err(Error::Disconnected) => return Ok(()),
+                    Err(error) => return Err(error),
+                }
+            }
+        }
+    };
+}
+pub(crate) use receive_methods;
+
+impl<T: Pod> Receiver<T> {
+    receive_methods!();
+    common_methods!(raw.end, raw.position, handles);
+}
+
+#[allow(clippy::len_without_is_empty, reason = "a batch is never empty")]
+impl<T: Pod> ReadBatch<'_, T> {
+    /// How many messages it has: at least one.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Its messages, in order.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &[T]> {
+        (0..self.len).map(|index| &self[index])
+    }
+
+    /// Hands back only the first `count` slots. The other messages will be received again.
+    pub fn consume(mut self, count: usize) {
+        self.len = self.len.min(count);
+    }
+}
+
+impl<T: Pod> Index<usize> for ReadBatch<'_, T> {
+    type Output = [T];
+
+    #[inline]
+    fn index(&self, index: usize) -> &[T] {
+        bytemuck::cast_slice(self.raw.message(index))
+    }
+}
+
+impl<T> Drop for ReadBatch<'_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        self.raw.release(self.len);
+    }
+}
+
+impl<T: Pod> Deref for Message<'_, T> {
+    type Target = [T];
+
+    #[inline]
+    fn deref(&self) -> &[T] {
+        &self.0[0]
+    }
+}
+
+impl<T> fmt::Debug for Receiver<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.raw.end.debug("Receiver", self.raw.position, f)
+    }
+}
+
+impl<T> fmt::Debug for ReadBatch<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ReadBatch").field("len", &self.len).finish()
+    }
+}
+
+impl<T: Pod + fmt::Debug> fmt::Debug for Message<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (**self).fmt(f)
+    }
+}

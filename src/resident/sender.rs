@@ -1,0 +1,270 @@
+//! The host's end of a slot ring to the device.
+
+use super::{End, Gate, common_methods};
+use crate::protocol::layout::ORDER_ADDRESS;
+use crate::protocol::{Kind, Producer, Region, Words};
+use crate::{Error, Kernel, Result, Slots, Wait};
+use bytemuck::Pod;
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::{Index, IndexMut, Range};
+use std::ptr::NonNull;
+
+/// The host's end of a slot ring to a kernel. Dropping it closes the ring.
+///
+/// ```
+/// # let gpu = pinring::loopback::context();
+/// let (mut sender, mut receiver) = gpu.echo::<u32>(pinring::Slots { count: 4, len: 16 })?;
+/// sender.send(&[1, 2, 3])?;
+///
+/// let mut batch = sender.reserve(2)?; // one or two slots, to fill in place
+/// batch[0][..2].copy_from_slice(&[4, 5]);
+/// batch.commit(&[2])?;
+/// sender.close()?;
+///
+/// let mut all = Vec::new();
+/// receiver.for_each(|message| all.extend_from_slice(message))?;
+/// assert_eq!(all, [1, 2, 3, 4, 5]);
+/// # Ok::<(), pinring::Error>(())
+/// ```
+pub struct Sender<T> {
+    raw: RawSender,
+    element: PhantomData<fn(T)>,
+}
+
+/// Free slots, to fill in place and [`commit`](Self::commit). Dropping it sends nothing.
+///
+/// A slot still holds what was last written to it.
+#[must_use = "nothing is sent until the batch is committed"]
+pub struct WriteBatch<'a, T> {
+    raw: &'a mut RawSender,
+    len: usize,
+    element: PhantomData<&'a mut [T]>,
+}
+
+/// A sender of bytes.
+pub(crate) struct RawSender {
+    pub producer: Producer<Region>,
+    /// In a transfer ring, the device memory that has yet to be given a slot.
+    pub target: Option<Range<u64>>,
+    pub gate: Gate,
+    pub end: End,
+}
+
+impl Kernel {
+    /// Adds a slot ring to the device: `pinring::SlotsIn<T>` there.
+    pub fn sender<T: Pod>(&self, slots: Slots) -> Result<Sender<T>> {
+        let raw = RawSender::new(self.attach(slots.shape::<T>(Kind::SlotsIn)?)?)?;
+        Ok(Sender { raw, element: PhantomData })
+    }
+}
+
+impl RawSender {
+    pub fn new(end: End) -> Result<Self> {
+        let (producer, gate) = (Producer::new(end.ring.clone()), Gate::default());
+        Ok(Self { producer, target: None, gate, end: end.drained_at_shutdown()? })
+    }
+
+    #[inline]
+    pub fn capacity(&self) -> usize {
+        self.end.ring.shape.capacity
+    }
+
+    /// Waits for a free slot, and says how many of the next `max` are free.
+    #[inline]
+    pub fn room(&mut self, max: usize, wait: Wait) -> Result<usize> {
+        Error::at_least("the number of slots in a batch", max, 1)?;
+        self.end.kernel.check()?;
+        self.end.wait_to_send(wait, || {
+            let room = if self.gate.is_open()? { self.producer.room(max)? } else { 0 };
+            Ok((room > 0).then_some(room))
+        })
+    }
+
+    #[inline]
+    pub fn reserve<T>(&mut self, max: usize, wait: Wait) -> Result<WriteBatch<'_, T>> {
+        Ok(WriteBatch { len: self.room(max, wait)?, raw: self, element: PhantomData })
+    }
+
+    #[inline]
+    pub fn send<T: Pod>(&mut self, message: &[T], wait: Wait) -> Result<()> {
+        self.check_lengths::<T>(&[message.len()])?;
+        let mut batch = self.reserve::<T>(1, wait)?;
+        batch[0][..message.len()].copy_from_slice(message);
+        self.publish(size_of_val(message));
+        self.end.kernel.notify()
+    }
+
+    /// The slot that is `ahead` of the next. It is this end's if `room` has said so.
+    #[inline]
+    pub fn slot(&self, ahead: usize) -> NonNull<[u8]> {
+        let (ring, position) = (&self.end.ring, self.producer.position.wrapping_add(ahead as u64));
+        ring.words.bytes(ring.shape.payload(position), ring.shape.capacity)
+    }
+
+    /// Publishes the next slot, which is free. `len` fits in it, and in the target if there is one.
+    /// The kernel must be notified afterwards.
+    #[inline]
+    pub fn publish(&mut self, len: usize) {
+        if let Some(target) = &mut self.target {
+            assert!(len as u64 <= target.end - target.start);
+            let ring = &self.end.ring;
+            // Relaxed: PUBLISH carries the order with its slot.
+            ring.words
+                .store(ring.shape.order(self.producer.position) + ORDER_ADDRESS, target.start);
+            target.start += len as u64;
+        }
+        self.producer.publish(len);
+    }
+
+    /// Fails unless each message fits in a slot, and all of them in the target.
+    #[inline]
+    fn check_lengths<T>(&self, lengths: &[usize]) -> Result<()> {
+        let longest = lengths.iter().copied().max().unwrap_or(0);
+        Error::at_most("the length of a message", longest, self.capacity() / size_of::<T>())?;
+        let Some(target) = &self.target else { return Ok(()) };
+        let room = (target.end - target.start) as usize / size_of::<T>();
+        Error::at_most(
+            "the number of elements for the rest of the buffer",
+            lengths.iter().sum(),
+            room,
+        )
+    }
+
+    /// Waits until the kernel has finished with everything before `position`.
+    pub fn wait_until_consumed(&mut self, position: u64, wait: Wait) -> Result<()> {
+        self.end.wait_to_send(wait, || Ok(self.producer.is_consumed(position)?.then_some(())))
+    }
+}
+
+impl Drop for RawSender {
+    fn drop(&mut self) {
+        // A transfer kernel has no use for the end of a stream: it is stopped.
+        if self.target.is_none() {
+            self.end.hang_up(|ring| ring.close(self.producer.position));
+        }
+    }
+}
+
+impl<T: Pod> Sender<T> {
+    /// Sends a message of up to a slot's length, and waits for room if it must.
+    pub fn send(&mut self, message: &[T]) -> Result<()> {
+        self.raw.send(message, Wait::FOREVER)
+    }
+
+    /// As [`send`](Self::send), or [`Error::Full`] at once.
+    pub fn try_send(&mut self, message: &[T]) -> Result<()> {
+        self.raw.send(message, Wait::TRY)
+    }
+
+    /// As [`send`](Self::send), or [`Error::Timeout`].
+    pub fn send_timeout(&mut self, message: &[T], wait: impl Into<Wait>) -> Result<()> {
+        self.raw.send(message, wait.into())
+    }
+
+    /// Waits for a free slot, and lends it with as many more as are free, up to `max` in all.
+    pub fn reserve(&mut self, max: usize) -> Result<WriteBatch<'_, T>> {
+        self.raw.reserve(max, Wait::FOREVER)
+    }
+
+    /// As [`reserve`](Self::reserve), or [`Error::Full`] at once.
+    pub fn try_reserve(&mut self, max: usize) -> Result<WriteBatch<'_, T>> {
+        self.raw.reserve(max, Wait::TRY)
+    }
+
+    /// As [`reserve`](Self::reserve), or [`Error::Timeout`].
+    pub fn reserve_timeout(
+        &mut self,
+        max: usize,
+        wait: impl Into<Wait>,
+    ) -> Result<WriteBatch<'_, T>> {
+        self.raw.reserve(max, wait.into())
+    }
+
+    /// Waits until the kernel has finished with every message sent.
+    pub fn flush(&mut self) -> Result<()> {
+        self.flush_timeout(Wait::FOREVER)
+    }
+
+    /// As [`flush`](Self::flush), or [`Error::Full`] at once.
+    pub fn try_flush(&mut self) -> Result<()> {
+        self.flush_timeout(Wait::TRY)
+    }
+
+    /// As [`flush`](Self::flush), or [`Error::Timeout`].
+    pub fn flush_timeout(&mut self, wait: impl Into<Wait>) -> Result<()> {
+        self.raw.wait_until_consumed(self.raw.producer.position, wait.into())
+    }
+
+    /// Closes the ring without waiting: the kernel reads what was sent, and then sees the end.
+    /// Unlike a drop, this reports a kernel that is known to have failed.
+    pub fn close(self) -> Result<()> {
+        self.kernel().clone().close_by_dropping(self)
+    }
+
+    common_methods!(raw.end, raw.producer.position, handles);
+}
+
+#[allow(clippy::len_without_is_empty, reason = "a batch is never empty")]
+impl<T: Pod> WriteBatch<'_, T> {
+    /// How many slots it has: at least one.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// All of its slots at once, in order.
+    pub fn iter_mut(&mut self) -> impl ExactSizeIterator<Item = &mut [T]> {
+        let batch = &*self;
+        // SAFETY: see `slot`. Each is yielded once, and `self` is borrowed mutably meanwhile.
+        (0..self.len).map(move |index| unsafe { batch.slot(index).as_mut() })
+    }
+
+    /// Sends the first `lengths.len()` slots, each with that many elements. On bad lengths it sends
+    /// none, and the next batch has the same slots with their contents.
+    pub fn commit(self, lengths: &[usize]) -> Result<()> {
+        Error::at_most("the number of slots to commit", lengths.len(), self.len)?;
+        self.raw.check_lengths::<T>(lengths)?;
+        self.raw.end.kernel.check()?;
+        for len in lengths {
+            self.raw.publish(len * size_of::<T>());
+        }
+        self.raw.end.kernel.notify()
+    }
+
+    /// The slot is initialised and aligned for `T`, for which any bytes will do. It is the host's
+    /// from RECYCLE, which `room` acquired, until `commit` consumes the batch.
+    #[inline]
+    fn slot(&self, index: usize) -> NonNull<[T]> {
+        assert!(index < self.len, "slot {index} of a batch of {}", self.len);
+        let bytes = self.raw.slot(index);
+        NonNull::slice_from_raw_parts(bytes.cast(), bytes.len() / size_of::<T>())
+    }
+}
+
+impl<T: Pod> Index<usize> for WriteBatch<'_, T> {
+    type Output = [T];
+
+    fn index(&self, index: usize) -> &[T] {
+        // SAFETY: see `slot`.
+        unsafe { self.slot(index).as_ref() }
+    }
+}
+
+impl<T: Pod> IndexMut<usize> for WriteBatch<'_, T> {
+    fn index_mut(&mut self, index: usize) -> &mut [T] {
+        // SAFETY: see `slot`; `self` is borrowed mutably.
+        unsafe { self.slot(index).as_mut() }
+    }
+}
+
+impl<T> fmt::Debug for Sender<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.raw.end.debug("Sender", self.raw.producer.position, f)
+    }
+}
+
+impl<T> fmt::Debug for WriteBatch<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("WriteBatch").field("len", &self.len).finish()
+    }
+}

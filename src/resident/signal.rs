@@ -1,0 +1,48 @@
+//! The host's end of a signal.
+
+use crate::memory::Pinned;
+use crate::protocol::layout::LINE_BYTES;
+use crate::protocol::{Region, signal};
+use crate::{Handle, Kernel, Result};
+
+/// One value that the host overwrites and any number of running GPU threads wait on.
+///
+/// It starts at 0. It is no queue: a thread that looks late sees only the newest value.
+#[derive(Debug)]
+pub struct Signal {
+    word: Region,
+    handle: Handle,
+    /// Owns the memory that `word` points to.
+    kernel: Kernel,
+}
+
+impl Kernel {
+    /// Adds a signal: `pinring::Signal` on the device.
+    pub fn signal(&self) -> Result<Signal> {
+        let memory = Pinned::new(self.context(), LINE_BYTES)?;
+        let handle = Handle(memory.address_in(self.context())?);
+        // SAFETY: the allocation is zeroed, and the kernel, which the signal has, keeps it.
+        let word = unsafe { Region::new(memory.start(), LINE_BYTES) };
+        self.keep(memory);
+        Ok(Signal { word, handle, kernel: self.clone() })
+    }
+}
+
+impl Signal {
+    /// Sets the value. A thread that sees it also sees what this thread wrote before.
+    pub fn set(&mut self, value: u64) -> Result<()> {
+        self.kernel.check()?;
+        signal::set(&self.word, value);
+        self.kernel.notify()
+    }
+
+    /// What to give the kernel.
+    pub fn handle(&self) -> Handle {
+        self.handle
+    }
+
+    /// The kernel at the other end.
+    pub fn kernel(&self) -> &Kernel {
+        &self.kernel
+    }
+}

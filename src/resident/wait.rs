@@ -1,0 +1,132 @@
+//! How the host waits.
+
+use crate::{Error, Kernel, Result};
+use std::time::{Duration, Instant};
+use std::{hint, thread};
+
+/// How long a `_timeout` method may wait. A `Duration` or an `Instant` converts to one.
+///
+/// A wait spins for 200 µs, yields until 2 ms, and then sleeps in steps that grow to 4 ms.
+///
+/// ```
+/// # use pinring::{Error, Slots, Wait};
+/// # use std::time::{Duration, Instant};
+/// # let gpu = pinring::loopback::context();
+/// let (_sender, mut receiver) = gpu.echo::<u8>(Slots { count: 4, len: 64 })?;
+/// let deadline = Instant::now() + Duration::from_micros(50);
+/// let nothing = receiver.recv_timeout(Wait::spin_until(deadline));
+/// assert!(matches!(nothing, Err(Error::Timeout { .. })));
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct Wait(Limit);
+
+#[derive(Clone, Copy, Debug)]
+enum Limit {
+    Try,
+    For(Duration),
+    Until(Instant),
+    SpinUntil(Instant),
+    Forever,
+}
+
+const SPIN: Duration = Duration::from_micros(200);
+const YIELD: Duration = Duration::from_millis(2);
+const LONGEST_SLEEP: Duration = Duration::from_millis(4);
+/// Polls between two readings of the clock, while spinning.
+const BURST: u32 = 32;
+
+impl Wait {
+    /// What the `try_` methods use: they fail with `Full` or `Empty` in place of `Timeout`.
+    pub(crate) const TRY: Self = Self(Limit::Try);
+    pub(crate) const FOREVER: Self = Self(Limit::Forever);
+
+    /// Spins up to the deadline, and never gives up the processor.
+    pub fn spin_until(deadline: Instant) -> Self {
+        Self(Limit::SpinUntil(deadline))
+    }
+
+    /// Starts the clock, so that several waits can share the time.
+    #[inline]
+    pub(crate) fn started(self) -> Self {
+        let Limit::For(duration) = self.0 else { return self };
+        Self(Instant::now().checked_add(duration).map_or(Limit::Forever, Limit::Until))
+    }
+
+    fn deadline(self) -> Option<Instant> {
+        match self.0 {
+            Limit::Until(deadline) | Limit::SpinUntil(deadline) => Some(deadline),
+            _ => None,
+        }
+    }
+
+    /// Lets time pass between polls, and says how many to make next.
+    pub(super) fn pause(self, start: Instant, now: Instant) -> u32 {
+        let waited = now - start;
+        if waited < SPIN || matches!(self.0, Limit::SpinUntil(_)) {
+            return BURST;
+        } else if waited < YIELD {
+            thread::yield_now();
+        } else {
+            let left = self.deadline().map_or(Duration::MAX, |deadline| deadline - now);
+            thread::sleep((waited / 16).min(LONGEST_SLEEP).min(left));
+        }
+        1
+    }
+
+    pub(super) fn is_over(self, now: Instant) -> bool {
+        self.deadline().is_some_and(|deadline| now >= deadline)
+    }
+}
+
+impl From<Duration> for Wait {
+    fn from(duration: Duration) -> Self {
+        Self(Limit::For(duration))
+    }
+}
+
+impl From<Instant> for Wait {
+    fn from(deadline: Instant) -> Self {
+        Self(Limit::Until(deadline))
+    }
+}
+
+impl Kernel {
+    /// Polls until there is something, the time is up, or the kernel can no longer help. `busy` is
+    /// the error of a try, and `waits` is raised if the first poll finds nothing.
+    #[inline]
+    pub(crate) fn wait<R>(
+        &self,
+        wait: Wait,
+        busy: fn() -> Error,
+        waits: &mut u64,
+        mut poll: impl FnMut() -> Result<Option<R>>,
+    ) -> Result<R> {
+        self.check_process()?;
+        if let Some(found) = poll()? {
+            return Ok(found);
+        }
+        *waits += 1;
+        let (wait, start) = (wait.started(), Instant::now());
+        let (is_try, mut now) = (matches!(wait.0, Limit::Try), start);
+        let error = loop {
+            // A wait that is still spinning makes no driver call.
+            if let Err(error) = self.supervise(now, is_try || now - start >= SPIN) {
+                break error;
+            } else if is_try {
+                break busy();
+            } else if wait.is_over(now) {
+                break self.timed_out();
+            }
+            for _ in 0..wait.pause(start, now) {
+                if let Some(found) = poll()? {
+                    return Ok(found);
+                }
+                hint::spin_loop();
+            }
+            now = Instant::now();
+        };
+        // The kernel may have published between the last poll and its end.
+        poll()?.ok_or(error)
+    }
+}

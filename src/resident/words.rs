@@ -1,0 +1,164 @@
+//! The host's ends of word rings.
+
+use super::{End, common_methods};
+use crate::protocol::layout::WORD_MESSAGE_BYTES;
+use crate::protocol::words::Carry;
+use crate::protocol::{Kind, Producer, Region, Shape};
+use crate::{Kernel, Result, Wait};
+use bytemuck::Pod;
+use std::fmt;
+use std::marker::PhantomData;
+
+/// The host's end of a word ring to a kernel: messages of 1 to 128 bytes, at the lowest latency.
+/// Dropping it closes the ring.
+///
+/// A larger type does not compile:
+///
+/// ```compile_fail,E0080
+/// # let kernel = pinring::loopback::context().kernel(pinring::Options::once()).unwrap();
+/// kernel.word_sender::<[u8; 129]>(8);
+/// ```
+/// ```
+/// # let kernel = pinring::loopback::context().kernel(pinring::Options::once())?;
+/// kernel.word_sender::<[u8; 128]>(8)?;
+/// # Ok::<(), pinring::Error>(())
+/// ```
+pub struct WordSender<T> {
+    producer: Producer<Region>,
+    end: End,
+    message: PhantomData<fn(T)>,
+}
+
+/// The host's end of a word ring from a kernel. A receive sees all that a releasing send carried.
+///
+/// Once the kernel has closed the ring and all has been read, it gives
+/// [`Error::Disconnected`](crate::Error::Disconnected).
+pub struct WordReceiver<T> {
+    position: u64,
+    end: End,
+    message: PhantomData<fn() -> T>,
+}
+
+pub(crate) fn word_shape<T>(kind: Kind, count: usize) -> Result<Shape> {
+    const {
+        assert!(
+            size_of::<T>() >= 1 && size_of::<T>() <= WORD_MESSAGE_BYTES,
+            "a word ring carries messages of 1 to 128 bytes; use a slot ring for others"
+        );
+    }
+    Shape::words(kind, count, size_of::<T>())
+}
+
+impl Kernel {
+    /// Adds a word ring to the device, with room for `count` messages, a power of two:
+    /// `pinring::WordsIn<T>` there.
+    pub fn word_sender<T: Pod>(&self, count: usize) -> Result<WordSender<T>> {
+        let end = self.attach(word_shape::<T>(Kind::WordsIn, count)?)?.drained_at_shutdown()?;
+        Ok(WordSender { producer: Producer::new(end.ring.clone()), end, message: PhantomData })
+    }
+
+    /// Adds a word ring to the host, with room for `count` messages, a power of two:
+    /// `pinring::WordsOut<T>` there.
+    pub fn word_receiver<T: Pod>(&self, count: usize) -> Result<WordReceiver<T>> {
+        let end = self.attach(word_shape::<T>(Kind::WordsOut, count)?)?;
+        Ok(WordReceiver { position: end.ring.shape.first, end, message: PhantomData })
+    }
+}
+
+impl<T: Pod> WordSender<T> {
+    /// Sends a plain value, and waits for room if it must.
+    pub fn send(&mut self, message: &T) -> Result<()> {
+        self.put(message, Carry::Value, Wait::FOREVER)
+    }
+
+    /// As [`send`](Self::send), or [`Error::Full`](crate::Error::Full) at once.
+    pub fn try_send(&mut self, message: &T) -> Result<()> {
+        self.put(message, Carry::Value, Wait::TRY)
+    }
+
+    /// As [`send`](Self::send), or [`Error::Timeout`](crate::Error::Timeout).
+    pub fn send_timeout(&mut self, message: &T, wait: impl Into<Wait>) -> Result<()> {
+        self.put(message, Carry::Value, wait.into())
+    }
+
+    /// Sends a message that points at other memory: the kernel also sees what this thread wrote
+    /// before. Only a reply can tell that the kernel has finished with that memory.
+    pub fn send_release(&mut self, message: &T) -> Result<()> {
+        self.put(message, Carry::EarlierWrites, Wait::FOREVER)
+    }
+
+    /// As [`send_release`](Self::send_release), or [`Error::Full`](crate::Error::Full) at once.
+    pub fn try_send_release(&mut self, message: &T) -> Result<()> {
+        self.put(message, Carry::EarlierWrites, Wait::TRY)
+    }
+
+    /// As [`send_release`](Self::send_release), or [`Error::Timeout`](crate::Error::Timeout).
+    pub fn send_release_timeout(&mut self, message: &T, wait: impl Into<Wait>) -> Result<()> {
+        self.put(message, Carry::EarlierWrites, wait.into())
+    }
+
+    /// Closes the ring, as [`Sender::close`](crate::Sender::close) does.
+    pub fn close(self) -> Result<()> {
+        self.kernel().clone().close_by_dropping(self)
+    }
+
+    common_methods!(end, producer.position, handles);
+
+    #[inline]
+    fn put(&mut self, message: &T, carry: Carry, wait: Wait) -> Result<()> {
+        self.end.kernel.check()?;
+        self.end.wait_to_send(wait, || Ok((self.producer.room(1)? == 1).then_some(())))?;
+        self.producer.write_cell(bytemuck::bytes_of(message), carry);
+        self.end.kernel.notify()
+    }
+}
+
+impl<T: Pod> WordReceiver<T> {
+    /// Waits for the next message.
+    pub fn recv(&mut self) -> Result<T> {
+        self.recv_timeout(Wait::FOREVER)
+    }
+
+    /// As [`recv`](Self::recv), or [`Error::Empty`](crate::Error::Empty) at once.
+    pub fn try_recv(&mut self) -> Result<T> {
+        self.recv_timeout(Wait::TRY)
+    }
+
+    /// As [`recv`](Self::recv), or [`Error::Timeout`](crate::Error::Timeout).
+    pub fn recv_timeout(&mut self, wait: impl Into<Wait>) -> Result<T> {
+        let position = self.position;
+        let message =
+            self.end.wait_to_recv(wait.into(), position, |ring| ring.read_next(position))?;
+        self.position = position.wrapping_add(1);
+        self.end.ring.free_cells(self.position);
+        // A failed launch stays with the kernel, and the next wait reports it.
+        let _ = self.end.kernel.notify();
+        Ok(message)
+    }
+
+    common_methods!(end, position, handles);
+}
+
+impl<T> Drop for WordSender<T> {
+    fn drop(&mut self) {
+        self.end.hang_up(|ring| ring.close(self.producer.position));
+    }
+}
+
+impl<T> Drop for WordReceiver<T> {
+    fn drop(&mut self) {
+        self.end.hang_up(|ring| ring.abandon());
+    }
+}
+
+impl<T> fmt::Debug for WordSender<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.end.debug("WordSender", self.producer.position, f)
+    }
+}
+
+impl<T> fmt::Debug for WordReceiver<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.end.debug("WordReceiver", self.position, f)
+    }
+}

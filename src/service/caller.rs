@@ -1,0 +1,126 @@
+//! Requests and replies: a word ring each way.
+
+use crate::protocol::words::Carry;
+use crate::resident::{End, common_methods};
+use crate::{Error, Result, Wait};
+use bytemuck::Pod;
+use std::fmt;
+use std::marker::PhantomData;
+
+/// Sends typed requests to a call handler, and gets its replies. See [`Handler`](crate::Handler).
+///
+/// Use [`call`](Self::call) for one at a time, or [`send`](Self::send) and [`recv`](Self::recv) for
+/// several in flight; replies come in order. The handler sees whatever this thread wrote before it
+/// sent the request.
+pub struct Caller<Request, Reply> {
+    requests: End,
+    replies: End,
+    /// The positions of the next request and the next reply. At most a ring's worth lie between.
+    sent: u64,
+    answered: u64,
+    /// How many of the oldest calls in flight have timed out. Their replies are discarded.
+    stale: usize,
+    types: PhantomData<fn(Request) -> Reply>,
+}
+
+impl<Request: Pod, Reply: Pod> Caller<Request, Reply> {
+    pub(super) fn new(requests: End, replies: End) -> Self {
+        let first = requests.ring.shape.first;
+        Self { requests, replies, sent: first, answered: first, stale: 0, types: PhantomData }
+    }
+
+    /// Sends a request and waits for its reply. No [`send`](Self::send) may be unanswered.
+    pub fn call(&mut self, request: &Request) -> Result<Reply> {
+        self.call_timeout(request, Wait::FOREVER)
+    }
+
+    /// As [`call`](Self::call), or [`Error::Timeout`]. The handler may still run after that, but its
+    /// reply is discarded, and until then the call counts as in flight.
+    #[inline]
+    pub fn call_timeout(&mut self, request: &Request, wait: impl Into<Wait>) -> Result<Reply> {
+        if self.in_flight() > self.stale {
+            return Err(Error::Unsupported {
+                reason: "receive the replies to earlier sends first",
+            });
+        }
+        let wait = wait.into().started();
+        self.send_timeout(request, wait)?;
+        self.recv_timeout(wait).inspect_err(|_| self.stale += 1)
+    }
+
+    /// Sends a request, whose reply [`recv`](Self::recv) will give. Waits only for the replies of
+    /// calls that timed out: [`Error::Full`] if there is no room until one is received.
+    pub fn send(&mut self, request: &Request) -> Result<()> {
+        self.send_timeout(request, Wait::FOREVER)
+    }
+
+    /// As [`send`](Self::send), or [`Error::Full`] at once.
+    pub fn try_send(&mut self, request: &Request) -> Result<()> {
+        let is_empty = |error| if error == Error::Empty { Error::Full } else { error };
+        self.send_timeout(request, Wait::TRY).map_err(is_empty)
+    }
+
+    /// As [`send`](Self::send), or [`Error::Timeout`].
+    #[inline]
+    pub fn send_timeout(&mut self, request: &Request, wait: impl Into<Wait>) -> Result<()> {
+        self.kernel().check()?;
+        if self.in_flight() == self.requests.ring.shape.count {
+            if self.stale == 0 {
+                return Err(Error::Full);
+            }
+            self.discard(wait.into())?;
+        }
+        // The cell is free: the reply to the request that last used it has been read.
+        self.requests.ring.write_cell(self.sent, bytemuck::bytes_of(request), Carry::EarlierWrites);
+        self.sent = self.sent.wrapping_add(1);
+        self.kernel().notify()
+    }
+
+    /// Waits for the reply to the oldest request. [`Error::Empty`] if none is unanswered.
+    pub fn recv(&mut self) -> Result<Reply> {
+        self.recv_timeout(Wait::FOREVER)
+    }
+
+    /// As [`recv`](Self::recv), or [`Error::Empty`] at once.
+    pub fn try_recv(&mut self) -> Result<Reply> {
+        self.recv_timeout(Wait::TRY)
+    }
+
+    /// As [`recv`](Self::recv), or [`Error::Timeout`], after which the reply can still be received.
+    #[inline]
+    pub fn recv_timeout(&mut self, wait: impl Into<Wait>) -> Result<Reply> {
+        if self.in_flight() == self.stale {
+            return self.kernel().check().and(Err(Error::Empty));
+        }
+        let wait = wait.into().started();
+        while self.stale > 0 {
+            self.discard(wait)?;
+        }
+        self.next_reply(wait)
+    }
+
+    /// How many requests have no reply read yet, those that timed out included.
+    pub fn in_flight(&self) -> usize {
+        self.sent.wrapping_sub(self.answered) as usize
+    }
+
+    common_methods!(replies, answered);
+
+    fn discard(&mut self, wait: Wait) -> Result<()> {
+        self.next_reply(wait).map(|_| self.stale -= 1)
+    }
+
+    #[inline]
+    fn next_reply(&mut self, wait: Wait) -> Result<Reply> {
+        let position = self.answered;
+        let reply = self.replies.wait_to_recv(wait, position, |ring| ring.read_next(position))?;
+        self.answered = position.wrapping_add(1);
+        Ok(reply)
+    }
+}
+
+impl<Request, Reply> fmt::Debug for Caller<Request, Reply> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.replies.debug(&format!("Caller(sent {})", self.sent), self.answered, f)
+    }
+}

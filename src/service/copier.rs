@@ -1,0 +1,214 @@
+//! Copying a whole slice with several threads.
+
+use super::pour::Pour;
+use super::streaming_copy::streaming_copy;
+use super::transfer;
+use crate::driver::lock;
+use crate::resident::RawReceiver;
+use crate::{Context, DeviceBuffer, Error, Options, Result, Slots, Wait};
+use bytemuck::Pod;
+use std::num::NonZero;
+use std::sync::Mutex;
+use std::{fmt, panic, thread};
+
+/// Copies slices to and from device buffers with several threads, each on a ring of its own.
+///
+/// One thread cannot copy pageable memory as fast as the link takes it. A `Copier` keeps its rings,
+/// so it suits repeated copies; [`Context::upload_slice`] makes one for a single copy. The rings of
+/// each direction are pinned on first use. No thread outlives a call.
+///
+/// ```
+/// # let gpu = pinring::loopback::context();
+/// let (mut copier, mut buffer) = (gpu.copier(), gpu.zeros::<u32>(5)?);
+/// copier.upload(&[7, 8, 9], &mut buffer, 1)?;
+/// let mut back = [1; 5];
+/// copier.download(&buffer, 0, &mut back)?;
+/// assert_eq!(back, [0, 7, 8, 9, 0]);
+/// # Ok::<(), pinring::Error>(())
+/// ```
+pub struct Copier {
+    context: Context,
+    threads: usize,
+    slots: Slots,
+    options: Options,
+    up: Vec<Pour>,
+    down: Vec<RawReceiver>,
+}
+
+/// One MiB for each thread.
+const SLOTS: Slots = Slots { count: 16, len: 64 << 10 };
+const DEFAULT_THREADS: usize = 8;
+const MAX_THREADS: usize = 64;
+/// Threads take pieces as they finish, so that a slow one holds nobody up. The smallest is about
+/// what a thread copies in the time that it takes to start.
+const SMALLEST_PIECE: usize = 256 << 10;
+const LARGEST_PIECE: usize = 4 << 20;
+/// A download this large would not stay in the cache anyway.
+const STREAMING_BYTES: usize = 16 << 20;
+/// How much a download reads between two recyclings.
+const BATCH_BYTES: usize = 64 << 10;
+
+impl Context {
+    /// A copier with a thread for each processor, up to 8, and 1 MiB of slots for each thread and
+    /// direction.
+    pub fn copier(&self) -> Copier {
+        Copier::new(self, default_threads(), SLOTS, Options::parking())
+    }
+
+    /// A copier with up to 64 threads, each with a ring of `slots`, whose length is in bytes.
+    pub fn copier_with(&self, threads: usize, slots: Slots, options: Options) -> Result<Copier> {
+        Error::at_least("the number of threads", threads, 1)?;
+        Error::at_most("the number of threads", threads, MAX_THREADS)?;
+        slots.shape::<u8>(crate::protocol::Kind::SlotsIn)?;
+        Ok(Copier::new(self, threads, slots, options))
+    }
+
+    /// Copies `from` into `to` at element `offset` with several threads. See [`Copier::upload`].
+    pub fn upload_slice<T: Pod>(
+        &self,
+        from: &[T],
+        to: &mut DeviceBuffer<T>,
+        offset: usize,
+    ) -> Result<()> {
+        self.copier_for(size_of_val(from)).upload(from, to, offset)
+    }
+
+    /// Fills `to` from element `offset` of `from` with several threads. See [`Copier::download`].
+    pub fn download_slice<T: Pod>(
+        &self,
+        from: &DeviceBuffer<T>,
+        offset: usize,
+        to: &mut [T],
+    ) -> Result<()> {
+        self.copier_for(size_of_val(to)).download(from, offset, to)
+    }
+
+    /// Pinning a ring costs about as much as copying a few MiB, so a short copy gets few of them.
+    fn copier_for(&self, bytes: usize) -> Copier {
+        let threads = (bytes / LARGEST_PIECE).clamp(1, default_threads());
+        Copier::new(self, threads, SLOTS, Options::parking())
+    }
+}
+
+fn default_threads() -> usize {
+    thread::available_parallelism().map_or(1, NonZero::get).min(DEFAULT_THREADS)
+}
+
+impl Copier {
+    fn new(context: &Context, threads: usize, slots: Slots, options: Options) -> Self {
+        Self { context: context.clone(), threads, slots, options, up: Vec::new(), down: Vec::new() }
+    }
+
+    /// Copies `from` into `to` at element `offset`, and returns when other streams can see it.
+    pub fn upload<T: Pod>(
+        &mut self,
+        from: &[T],
+        to: &mut DeviceBuffer<T>,
+        offset: usize,
+    ) -> Result<()> {
+        let Some(start) = self.locate(to, offset, from.len())? else { return Ok(()) };
+        // Lanes that fail are dropped, which ends their kernel before the buffer is given back.
+        let mut lanes = std::mem::take(&mut self.up);
+        if lanes.is_empty() {
+            let senders =
+                transfer::senders::<u8>(&self.context, self.slots, self.threads, self.options)?;
+            lanes.extend(senders.into_iter().map(Pour::new::<u8>));
+        }
+        let kernel = lanes[0].sender.end.kernel.clone();
+        transfer::lend(&kernel, to)?;
+        let (from, piece) = (bytemuck::cast_slice(from), self.piece(size_of_val(from)));
+        share_out(
+            &mut lanes,
+            (start..).step_by(piece).zip(from.chunks(piece)),
+            |lane, (at, bytes)| {
+                lane.aim(at..at + bytes.len() as u64)?;
+                lane.write_all(bytes)
+            },
+        )?;
+        lanes.iter_mut().try_for_each(|lane| lane.flush(Wait::FOREVER))?;
+        self.up = lanes;
+        kernel.lend(None)
+    }
+
+    /// Fills `to` from `from`, starting at element `offset`.
+    pub fn download<T: Pod>(
+        &mut self,
+        from: &DeviceBuffer<T>,
+        offset: usize,
+        to: &mut [T],
+    ) -> Result<()> {
+        let Some(start) = self.locate(from, offset, to.len())? else { return Ok(()) };
+        let mut lanes = std::mem::take(&mut self.down);
+        if lanes.is_empty() {
+            lanes =
+                transfer::receivers::<u8>(&self.context, self.slots, self.threads, self.options)?;
+        }
+        let kernel = lanes[0].end.kernel.clone();
+        transfer::lend(&kernel, from)?;
+        let (piece, batch) = (self.piece(size_of_val(to)), BATCH_BYTES.div_ceil(self.slots.len));
+        let copy = if size_of_val(to) < STREAMING_BYTES {
+            <[u8]>::copy_from_slice
+        } else {
+            streaming_copy
+        };
+        let pieces = (start..).step_by(piece).zip(bytemuck::cast_slice_mut(to).chunks_mut(piece));
+        share_out(&mut lanes, pieces, |lane, (at, bytes): (u64, &mut [u8])| {
+            lane.aim(at..at + bytes.len() as u64)?;
+            let mut done = 0;
+            while done < bytes.len() {
+                for message in lane.recv_batch::<u8>(batch, Wait::FOREVER)?.iter() {
+                    copy(&mut bytes[done..][..message.len()], message);
+                    done += message.len();
+                }
+            }
+            Ok(())
+        })?;
+        self.down = lanes;
+        kernel.lend(None)
+    }
+
+    /// The device address of a range of `buffer`, unless it has no bytes.
+    fn locate<T>(
+        &self,
+        buffer: &DeviceBuffer<T>,
+        offset: usize,
+        len: usize,
+    ) -> Result<Option<u64>> {
+        self.context.check_same(buffer.context())?;
+        Ok(transfer::span(buffer, offset, len)?.next())
+    }
+
+    fn piece(&self, bytes: usize) -> usize {
+        (bytes / self.threads / 4).next_power_of_two().clamp(SMALLEST_PIECE, LARGEST_PIECE)
+    }
+}
+
+/// Runs `work` on every piece, with a thread for each lane that is needed. The caller is one of them,
+/// and is enough if no other can be started.
+fn share_out<L: Send, P>(
+    lanes: &mut [L],
+    pieces: impl Iterator<Item = P> + Send,
+    work: impl Fn(&mut L, P) -> Result<()> + Sync,
+) -> Result<()> {
+    let (needed, pieces) = (pieces.size_hint().0, Mutex::new(pieces));
+    let next = || lock(&pieces).next();
+    let run = |lane: &mut L| std::iter::from_fn(next).try_for_each(|piece| work(lane, piece));
+    let Some((own, others)) = lanes.split_first_mut() else { return Ok(()) };
+    thread::scope(|scope| {
+        let spawn = |lane| thread::Builder::new().spawn_scoped(scope, move || run(lane)).ok();
+        let threads: Vec<_> =
+            others.iter_mut().take(needed.saturating_sub(1)).filter_map(spawn).collect();
+        threads.into_iter().fold(run(own), |result, thread| {
+            result.and(thread.join().unwrap_or_else(|payload| panic::resume_unwind(payload)))
+        })
+    })
+}
+
+impl fmt::Debug for Copier {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let up = self.up.iter().map(|lane| lane.sender.end.counters(lane.sender.producer.position));
+        let down = self.down.iter().map(|lane| lane.end.counters(lane.position));
+        let (up, down): (Vec<_>, Vec<_>) = (up.collect(), down.collect());
+        f.debug_struct("Copier").field("up", &up).field("down", &down).finish()
+    }
+}

@@ -1,0 +1,135 @@
+//! Streaming out of a device buffer.
+
+use super::transfer::{self, or_refuse};
+use crate::resident::{RawReceiver, common_methods, receive_methods};
+use crate::{
+    Context, DeviceBuffer, Error, Message, Options, ReadBatch, Refused, Result, Slots, Stream, Wait,
+};
+use bytemuck::Pod;
+use std::io::{self, BufRead};
+use std::ops::Range;
+use std::{fmt, mem};
+
+/// Reads a device buffer from front to back, through a fixed amount of pinned memory.
+///
+/// Each message is a full slot, except the last; then comes [`Error::Disconnected`]. It is also an
+/// [`io::Read`] and an [`io::BufRead`]. From the first read on, the kernel fetches a ring ahead.
+///
+/// ```
+/// # use pinring::Slots;
+/// # let gpu = pinring::loopback::context();
+/// let mut download = gpu.download(gpu.buffer(&[1u32, 2, 3])?, Slots { count: 4, len: 2 })?;
+/// assert_eq!(*download.recv()?, [1, 2]);
+/// assert_eq!(*download.recv()?, [3]);
+/// # Ok::<(), pinring::Error>(())
+/// ```
+pub struct Download<T> {
+    raw: RawReceiver,
+    /// The device address at which the stream ends.
+    end: u64,
+    buffer: DeviceBuffer<T>,
+}
+
+impl Context {
+    /// Starts a download of all of `buffer`, on a kernel that parks.
+    pub fn download<T: Pod>(
+        &self,
+        buffer: DeviceBuffer<T>,
+        slots: Slots,
+    ) -> Result<Download<T>, Refused<DeviceBuffer<T>>> {
+        self.download_with(buffer, slots, Options::parking())
+    }
+
+    /// As [`download`](Self::download), with a choice of the kernel's life.
+    pub fn download_with<T: Pod>(
+        &self,
+        buffer: DeviceBuffer<T>,
+        slots: Slots,
+        options: Options,
+    ) -> Result<Download<T>, Refused<DeviceBuffer<T>>> {
+        let (buffer, (raw, end)) = or_refuse(buffer, |buffer| {
+            let mut raw = transfer::receivers::<T>(self, slots, 1, options)?.remove(0);
+            aim_at(&mut raw, buffer).map(|end| (raw, end))
+        })?;
+        Ok(Download { raw, end, buffer })
+    }
+}
+
+/// Switches to all of `buffer`, and returns the address of its end.
+fn aim_at<T>(raw: &mut RawReceiver, buffer: &DeviceBuffer<T>) -> Result<u64> {
+    let source = transfer::span(buffer, 0, buffer.len())?;
+    raw.end.kernel.context().check_same(buffer.context())?;
+    raw.aim(0..0)?;
+    transfer::lend(&raw.end.kernel, buffer)?;
+    raw.aim(source.clone()).map(|()| source.end)
+}
+
+impl<T: Pod> Download<T> {
+    receive_methods!();
+
+    /// Discards what was fetched ahead, and reads these elements of the buffer from now on.
+    pub fn select(&mut self, elements: Range<usize>) -> Result<()> {
+        Error::at_least("the end of the range", elements.end, elements.start)?;
+        let source = transfer::span(&self.buffer, elements.start, elements.len())?;
+        self.end = source.end;
+        self.raw.aim(source)
+    }
+
+    /// Makes what is read from now on come from after the work queued on `stream` so far. The ring
+    /// counts as empty until then.
+    pub fn after(&mut self, stream: &Stream) -> Result<()> {
+        self.raw.check_between::<T>()?;
+        let event = stream.record()?;
+        self.raw.aim(self.raw.next_address()..self.end)?;
+        self.raw.gate.add(event);
+        Ok(())
+    }
+
+    /// The buffer that is being read.
+    pub fn buffer(&self) -> &DeviceBuffer<T> {
+        &self.buffer
+    }
+
+    /// Goes on with all of `next`, and returns the buffer that was being read.
+    pub fn replace(
+        &mut self,
+        next: DeviceBuffer<T>,
+    ) -> Result<DeviceBuffer<T>, Refused<DeviceBuffer<T>>> {
+        let (next, end) = or_refuse(next, |next| aim_at(&mut self.raw, next))?;
+        self.end = end;
+        Ok(mem::replace(&mut self.buffer, next))
+    }
+
+    /// Ends the kernel and returns the buffer, whether or not all of it has been read.
+    pub fn finish(self) -> Result<DeviceBuffer<T>> {
+        self.kernel().shutdown(Wait::FOREVER)?;
+        Ok(self.buffer)
+    }
+
+    common_methods!(raw.end, raw.position);
+}
+
+impl<T> io::Read for Download<T> {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        let read = self.fill_buf()?.read(bytes)?;
+        self.consume(read);
+        Ok(read)
+    }
+}
+
+/// The buffer is the slot itself.
+impl<T> BufRead for Download<T> {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        Ok(self.raw.fill_buf()?)
+    }
+
+    fn consume(&mut self, bytes: usize) {
+        self.raw.consume(bytes);
+    }
+}
+
+impl<T> fmt::Debug for Download<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.raw.end.debug("Download", self.raw.position, f)
+    }
+}

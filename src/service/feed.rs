@@ -1,0 +1,236 @@
+//! An endless stream through a fixed device buffer.
+
+use super::pour::Pour;
+use super::transfer::{self, or_refuse};
+use crate::memory::read_device;
+use crate::resident::common_methods;
+use crate::{Context, DeviceBuffer, Error, Event, Options, Refused, Result, Slots, View, Wait};
+use bytemuck::Pod;
+use std::collections::VecDeque;
+use std::fmt;
+use std::io::{self, Read};
+
+/// Streams without end through a device buffer that is cut into chunks.
+///
+/// Send data in; take each chunk when it has arrived, launch your own kernels on it, and hand it
+/// back with an event. It is filled again only when that event is done.
+///
+/// ```
+/// # use pinring::Slots;
+/// # let gpu = pinring::loopback::context();
+/// # let (stream, mut seen) = (gpu.stream()?, Vec::new());
+/// let mut feed = gpu.feed(gpu.zeros::<u32>(8)?, 4, Slots { count: 4, len: 1024 })?;
+/// let data: Vec<u32> = (0..100).collect();
+/// let mut rest = &data[..];
+/// while !rest.is_empty() {
+///     rest = &rest[feed.send(rest)?..];
+///     while let Some(chunk) = feed.recv()? {
+///         // Launch kernels on `stream` with `chunk.view()` here.
+/// #       seen.extend(chunk.to_vec()?);
+///         chunk.hand_back(stream.record()?);
+///     }
+/// }
+/// # assert_eq!(seen, data);
+/// # Ok::<(), pinring::Error>(())
+/// ```
+pub struct Feed<T> {
+    pour: Pour,
+    chunk_len: usize,
+    /// Chunks to fill, each as its first element and the event that it waits for.
+    free: VecDeque<(usize, Option<Event>)>,
+    /// The first element of the chunk that is being filled.
+    filling: Option<usize>,
+    complete: VecDeque<Complete>,
+    buffer: DeviceBuffer<T>,
+}
+
+#[derive(Clone, Copy)]
+struct Complete {
+    start: usize,
+    len: usize,
+    /// It has arrived when the kernel has got to this position of the ring.
+    position: u64,
+}
+
+/// A chunk that has arrived in device memory. Dropping it hands it back with nothing to wait for.
+pub struct Chunk<'a, T> {
+    feed: &'a mut Feed<T>,
+    view: View<T>,
+    event: Option<Event>,
+}
+
+impl Context {
+    /// Starts a feed through `buffer`, in chunks of `chunk_len` elements, on a kernel that parks.
+    pub fn feed<T: Pod>(
+        &self,
+        buffer: DeviceBuffer<T>,
+        chunk_len: usize,
+        slots: Slots,
+    ) -> Result<Feed<T>, Refused<DeviceBuffer<T>>> {
+        self.feed_with(buffer, chunk_len, slots, Options::parking())
+    }
+
+    /// As [`feed`](Self::feed), with a choice of the kernel's life.
+    pub fn feed_with<T: Pod>(
+        &self,
+        buffer: DeviceBuffer<T>,
+        chunk_len: usize,
+        slots: Slots,
+        options: Options,
+    ) -> Result<Feed<T>, Refused<DeviceBuffer<T>>> {
+        let (buffer, pour) = or_refuse(buffer, |buffer| {
+            Error::at_least("the length of a chunk", chunk_len, 1)?;
+            Error::at_most("the length of a chunk", chunk_len, buffer.len())?;
+            let sender = transfer::senders::<T>(self, slots, 1, options)?.remove(0);
+            transfer::lend(&sender.end.kernel, buffer).map(|()| Pour::new::<T>(sender))
+        })?;
+        let free: VecDeque<_> =
+            (0..buffer.len() / chunk_len).map(|k| (k * chunk_len, None)).collect();
+        let complete = VecDeque::with_capacity(free.len());
+        Ok(Feed { pour, chunk_len, free, filling: None, complete, buffer })
+    }
+}
+
+impl<T: Pod> Feed<T> {
+    /// Takes as many of `elements` as fit in the current chunk and the free slots, once there is
+    /// room for some, and says how many. [`Error::Full`] if every chunk waits to be received.
+    pub fn send(&mut self, elements: &[T]) -> Result<usize> {
+        self.send_timeout(elements, Wait::FOREVER)
+    }
+
+    /// As [`send`](Self::send), or [`Error::Full`] at once.
+    pub fn try_send(&mut self, elements: &[T]) -> Result<usize> {
+        self.send_timeout(elements, Wait::TRY)
+    }
+
+    /// As [`send`](Self::send), or [`Error::Timeout`].
+    pub fn send_timeout(&mut self, elements: &[T], wait: impl Into<Wait>) -> Result<usize> {
+        self.check_between_elements()?;
+        self.write_bytes(bytemuck::cast_slice(elements), wait.into()).map(|n| n / size_of::<T>())
+    }
+
+    /// Makes one `read` of a socket or file straight into a slot, and returns the number of bytes.
+    /// Zero means that the reader has ended.
+    pub fn read_from(&mut self, reader: &mut impl Read) -> io::Result<usize> {
+        self.open_chunk()?;
+        let read = self.pour.read_from(reader)?;
+        self.complete_if_full()?;
+        Ok(read)
+    }
+
+    /// Completes the current chunk with what it has, so that it can be received. Does not wait.
+    pub fn end_chunk(&mut self) -> Result<()> {
+        self.check_between_elements()?;
+        let len = self.chunk_len - self.pour.remaining() / size_of::<T>();
+        let Some(start) = self.filling.filter(|_| len > 0) else { return Ok(()) };
+        self.pour.aim(0..0)?;
+        self.filling = None;
+        self.complete.push_back(Complete {
+            start,
+            len,
+            position: self.pour.sender.producer.position,
+        });
+        Ok(())
+    }
+
+    /// Waits for the oldest complete chunk to arrive. `None` if no chunk is complete.
+    pub fn recv(&mut self) -> Result<Option<Chunk<'_, T>>> {
+        self.recv_timeout(Wait::FOREVER)
+    }
+
+    /// As [`recv`](Self::recv), or [`Error::Empty`] at once if the chunk is still on its way.
+    pub fn try_recv(&mut self) -> Result<Option<Chunk<'_, T>>> {
+        let is_full = |error| if error == Error::Full { Error::Empty } else { error };
+        self.recv_timeout(Wait::TRY).map_err(is_full)
+    }
+
+    /// As [`recv`](Self::recv), or [`Error::Timeout`].
+    pub fn recv_timeout(&mut self, wait: impl Into<Wait>) -> Result<Option<Chunk<'_, T>>> {
+        let Some(&Complete { start, len, position }) = self.complete.front() else {
+            return Ok(None);
+        };
+        self.pour.sender.wait_until_consumed(position, wait.into())?;
+        let view = View::new(transfer::span(&self.buffer, start, len)?.start, len);
+        Ok(Some(Chunk { feed: self, view, event: None }))
+    }
+
+    /// Ends the kernel, waits for the events of the chunks handed back, and returns the buffer.
+    pub fn finish(mut self) -> Result<DeviceBuffer<T>> {
+        self.pour.flush(Wait::FOREVER)?;
+        self.kernel().shutdown(Wait::FOREVER)?;
+        self.free.iter().flat_map(|chunk| &chunk.1).try_for_each(Event::synchronize)?;
+        self.pour.sender.gate.synchronize()?;
+        Ok(self.buffer)
+    }
+
+    common_methods!(pour.sender.end, pour.sender.producer.position);
+
+    fn write_bytes(&mut self, bytes: &[u8], wait: Wait) -> Result<usize> {
+        if bytes.is_empty() {
+            return Ok(0);
+        }
+        self.open_chunk()?;
+        let written = self.pour.write(&bytes[..bytes.len().min(self.pour.remaining())], wait)?;
+        self.complete_if_full().map(|()| written)
+    }
+
+    /// Makes sure that a chunk is being filled. Its event holds the ring shut until it is done.
+    fn open_chunk(&mut self) -> Result<()> {
+        if self.filling.is_none() {
+            let (start, event) = self.free.pop_front().ok_or(Error::Full)?;
+            event.into_iter().for_each(|event| self.pour.sender.gate.add(event));
+            self.filling = Some(start);
+            self.pour.aim(transfer::span(&self.buffer, start, self.chunk_len)?)?;
+        }
+        Ok(())
+    }
+
+    fn complete_if_full(&mut self) -> Result<()> {
+        if self.pour.remaining() == 0 { self.end_chunk() } else { Ok(()) }
+    }
+
+    fn check_between_elements(&self) -> Result<()> {
+        if self.pour.remaining().is_multiple_of(size_of::<T>()) {
+            return Ok(());
+        }
+        Err(Error::Unsupported { reason: "the bytes so far stop inside an element" })
+    }
+}
+
+impl<T: Pod> Chunk<'_, T> {
+    /// Its address and length, for a kernel.
+    pub fn view(&self) -> View<T> {
+        self.view
+    }
+
+    /// Its elements, fetched by the driver's own copy.
+    pub fn to_vec(&self) -> Result<Vec<T>> {
+        // SAFETY: the view is part of the feed's buffer.
+        unsafe { read_device(self.feed.buffer.context(), self.view.address(), self.view.len()) }
+    }
+
+    /// Hands it back, to be filled again once `event` is done.
+    pub fn hand_back(mut self, event: Event) {
+        self.event = Some(event);
+    }
+}
+
+impl<T> Drop for Chunk<'_, T> {
+    fn drop(&mut self) {
+        if let Some(chunk) = self.feed.complete.pop_front() {
+            self.feed.free.push_back((chunk.start, self.event.take()));
+        }
+    }
+}
+
+impl<T> fmt::Debug for Feed<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.pour.sender.end.debug("Feed", self.pour.sender.producer.position, f)
+    }
+}
+
+impl<T> fmt::Debug for Chunk<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Chunk").field(&self.view).finish()
+    }
+}

@@ -1,0 +1,186 @@
+//! Running a user's device function in one of the crate's loops.
+
+use crate::memory::{DeviceMemory, read_device};
+use crate::protocol::Kind;
+use crate::protocol::layout::CALL_POLLERS;
+use crate::resident::word_shape;
+use crate::{
+    Caller, Context, DeviceBuffer, Error, Grid, Kernel, Module, Options, Receiver, Result, Sender,
+    Slots, ptx,
+};
+use bytemuck::Pod;
+use std::fmt;
+use std::sync::Arc;
+
+/// A device function of yours, and how to run it. The crate's loop does the polling and parking.
+///
+/// Link the function with [`ptx::CALL_LOOP`] or [`ptx::STREAM_LOOP`]. `pinring.cuh` has both
+/// signatures, and macros that define them for typed C++ functions.
+///
+/// ```
+/// use pinring::{Handler, ptx};
+/// # const MY_PTX: &str = ".version 6.3 // doubles a number";
+/// # let double = |request: &u32, _: *mut ()| u64::from(*request) * 2;
+/// # let gpu = pinring::loopback::Loopback::new().call_handler(MY_PTX, double).driver().context(0)?;
+/// let module = gpu.link(&[ptx::CALL_LOOP, MY_PTX])?;
+/// // SAFETY: the handler touches only its request and its reply.
+/// let mut caller = unsafe { Handler::new(&module).calls::<u32, u64>(8) }?;
+/// assert_eq!(caller.call(&21)?, 42);
+/// # Ok::<(), pinring::Error>(())
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Handler {
+    module: Module,
+    state: Option<(u64, Arc<DeviceMemory>)>,
+    threads: u32,
+    shared_bytes: u32,
+    options: Options,
+}
+
+/// How much of its input the stream loop takes at once. It has to fit in a multiprocessor's cache.
+const BATCH_BYTES: usize = 64 << 10;
+
+impl Handler {
+    /// The handler that `module` was linked with: no state, 256 threads, and a kernel that parks.
+    pub fn new(module: &Module) -> Self {
+        let options = Options::parking();
+        Self { module: module.clone(), state: None, threads: 256, shared_bytes: 0, options }
+    }
+
+    /// Gives the handler a pointer to `state`, which outlives parking and is kept allocated for it.
+    /// Read it after [`Kernel::shutdown`].
+    pub fn state<S>(self, state: &DeviceBuffer<S>) -> Self {
+        Self { state: Some((state.view().address(), state.share())), ..self }
+    }
+
+    /// Sets how many threads enter a stream handler. A call handler always has one warp.
+    pub fn threads(self, threads: u32) -> Self {
+        Self { threads, ..self }
+    }
+
+    /// Sets the size of the handler's dynamic shared memory, which does not outlive parking.
+    pub fn shared_bytes(self, shared_bytes: u32) -> Self {
+        Self { shared_bytes, ..self }
+    }
+
+    /// Sets the kernel's life.
+    pub fn options(self, options: Options) -> Self {
+        Self { options, ..self }
+    }
+
+    /// Runs a call handler, with up to `in_flight` calls at once, a power of two. Requests and
+    /// replies have 1 to 128 bytes, and their sizes must be those that the handler declares.
+    ///
+    /// # Safety
+    ///
+    /// For every request that may ever be sent, in this launch and every relaunch:
+    ///
+    /// - The handler touches only the request, the reply, its state, and memory that stays alive
+    ///   until the kernel has ended (see [`Kernel::keep`]).
+    /// - The host's accesses to the state and to that memory are ordered against the handler's.
+    pub unsafe fn calls<Request: Pod, Reply: Pod>(
+        &self,
+        in_flight: usize,
+    ) -> Result<Caller<Request, Reply>> {
+        let requests = word_shape::<Request>(Kind::WordsIn, in_flight)?.with_copies(CALL_POLLERS);
+        let replies = word_shape::<Reply>(Kind::WordsOut, in_flight)?;
+        let function = self.module.function(ptx::CALL_ENTRY)?;
+        let names = ["the size of a request", "the size of a reply"];
+        self.check_sizes(ptx::CALL_SIZES, names, [requests.element, replies.element])?;
+        let (kernel, state) = self.kernel()?;
+        let (requests, replies) = (kernel.attach(requests)?, kernel.attach(replies)?);
+        let (grid, args) =
+            (self.grid(32 * CALL_POLLERS as u32), (requests.handle, replies.handle, state));
+        // SAFETY: these are the loop's parameters and launch shape; the handler is the caller's.
+        unsafe { kernel.prepare(&function, grid, args) }?;
+        Ok(Caller::new(requests, replies))
+    }
+
+    /// Runs a stream handler on each message from the sender, with one slot of `output` to emit into.
+    /// Closing the sender closes the receiver, once all has been handled.
+    ///
+    /// # Safety
+    ///
+    /// As for [`calls`](Self::calls), with the input slot, which the handler only reads, and the
+    /// output slot in place of the request and the reply.
+    pub unsafe fn stream<In: Pod, Out: Pod>(
+        &self,
+        input: Slots,
+        output: Slots,
+    ) -> Result<(Sender<In>, Receiver<Out>)> {
+        let names = ["the size of an input element", "the size of an output element"];
+        match self.check_sizes(ptx::STREAM_SIZES, names, [size_of::<In>(), size_of::<Out>()]) {
+            // A handler that works on bytes declares no sizes.
+            Ok(()) | Err(Error::NotFound { .. }) => {}
+            Err(error) => return Err(error),
+        }
+        let stride = input.shape::<In>(Kind::SlotsIn)?.stride;
+        let batch = (BATCH_BYTES / stride).clamp(1, self.threads.clamp(1, 32) as usize) as u32;
+        let function = self.module.function(ptx::STREAM_ENTRY)?;
+        let (kernel, state) = self.kernel()?;
+        let (sender, receiver) = (kernel.sender(input)?, kernel.receiver(output)?);
+        let args = (sender.handle(), receiver.handle(), state, batch);
+        // SAFETY: these are the loop's parameters and launch shape; the handler is the caller's.
+        unsafe { kernel.prepare(&function, self.grid(self.threads), args) }?;
+        Ok((sender, receiver))
+    }
+
+    /// A kernel that keeps the state, and the state's address.
+    fn kernel(&self) -> Result<(Kernel, u64)> {
+        let kernel = self.module.context().kernel(self.options)?;
+        let Some((address, memory)) = &self.state else { return Ok((kernel, 0)) };
+        kernel.context().check_same(memory.context())?;
+        kernel.keep(memory.clone());
+        Ok((kernel, *address))
+    }
+
+    fn grid(&self, threads: u32) -> Grid {
+        Grid { shared_bytes: self.shared_bytes, ..Grid::new(1, threads) }
+    }
+
+    fn check_sizes(
+        &self,
+        variable: &str,
+        names: [&'static str; 2],
+        host: [usize; 2],
+    ) -> Result<()> {
+        let (address, bytes) = self.module.global(variable)?;
+        Error::at_least("the size of the handler's variable of sizes", bytes, 8)?;
+        // SAFETY: the variable is at least that long.
+        let device = unsafe { read_device::<u32>(self.module.context(), address, 2) }?;
+        match (0..2).find(|&k| host[k] != device[k] as usize) {
+            Some(k) => Err(Error::Mismatch {
+                what: names[k],
+                host: host[k] as u64,
+                device: device[k].into(),
+            }),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Context {
+    /// A kernel that sends every message back, and parks: for trying rings out and timing them.
+    pub fn echo<T: Pod>(&self, slots: Slots) -> Result<(Sender<T>, Receiver<T>)> {
+        self.echo_with(slots, Options::parking())
+    }
+
+    /// As [`echo`](Self::echo), with a choice of the kernel's life.
+    pub fn echo_with<T: Pod>(
+        &self,
+        slots: Slots,
+        options: Options,
+    ) -> Result<(Sender<T>, Receiver<T>)> {
+        let units = slots.shape::<T>(Kind::SlotsIn)?.stride / 16;
+        let handler = Handler::new(&self.built_in(ptx::BUILT_IN)?).options(options);
+        // SAFETY: the built-in handler copies one slot to another of the same size.
+        unsafe { handler.threads(units.min(1024).next_multiple_of(32) as u32).stream(slots, slots) }
+    }
+}
+
+impl fmt::Debug for Handler {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Handler").field("options", &self.options).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,18 @@
+//! Ready-made uses of the rings.
+
+mod caller;
+mod copier;
+mod download;
+mod feed;
+mod handler;
+mod pour;
+mod streaming_copy;
+mod transfer;
+mod upload;
+
+pub use caller::Caller;
+pub use copier::Copier;
+pub use download::Download;
+pub use feed::{Chunk, Feed};
+pub use handler::Handler;
+pub use upload::Upload;

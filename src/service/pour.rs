@@ -1,0 +1,143 @@
+//! A stream of bytes, cut into the slots of an upload ring.
+
+use crate::resident::RawSender;
+use crate::{Error, Result, Wait};
+use std::io::{self, Read};
+use std::ops::Range;
+
+/// How much is copied between two notifications, each of which is a full fence.
+const BATCH_BYTES: usize = 64 << 10;
+
+pub(super) struct Pour {
+    pub sender: RawSender,
+    /// How much of the next slot is filled. That slot is free whenever this is not zero.
+    filled: usize,
+    /// Slots are cut short only by a multiple of this.
+    element: usize,
+}
+
+impl Pour {
+    /// A stream of `T`. If it is written in whole elements, every write takes whole elements.
+    pub fn new<T>(sender: RawSender) -> Self {
+        Self { sender, filled: 0, element: size_of::<T>() }
+    }
+
+    /// The device memory that nothing has been written for yet.
+    pub fn rest(&self) -> Range<u64> {
+        let target = self.sender.target.clone().unwrap_or_default();
+        target.start + self.filled as u64..target.end
+    }
+
+    pub fn remaining(&self) -> usize {
+        let rest = self.rest();
+        (rest.end - rest.start) as usize
+    }
+
+    /// Sends what is pending, and has later bytes go to `target`.
+    pub fn aim(&mut self, target: Range<u64>) -> Result<()> {
+        self.push()?;
+        self.sender.target = Some(target);
+        Ok(())
+    }
+
+    /// Sends the slot that is partly filled, if there is one.
+    #[inline]
+    pub fn push(&mut self) -> Result<()> {
+        if self.filled == 0 {
+            return Ok(());
+        }
+        self.sender.end.kernel.check()?;
+        self.sender.publish(std::mem::take(&mut self.filled));
+        self.sender.end.kernel.notify()
+    }
+
+    /// Sends what is pending, and waits until all is in device memory.
+    pub fn flush(&mut self, wait: Wait) -> Result<()> {
+        self.push()?;
+        self.sender.wait_until_consumed(self.sender.producer.position, wait)
+    }
+
+    /// Takes as much of `bytes` as the slots that are free allow, once one is.
+    pub fn write(&mut self, bytes: &[u8], wait: Wait) -> Result<usize> {
+        Error::at_most(
+            "the number of bytes for the rest of the buffer",
+            bytes.len(),
+            self.remaining(),
+        )?;
+        if bytes.is_empty() {
+            return Ok(0);
+        }
+        let slots = bytes.len().min(BATCH_BYTES).div_ceil(self.sender.capacity());
+        let (mut rest, mut has_published) = (bytes, false);
+        for _ in 0..self.sender.room(slots, wait)? {
+            // SAFETY: `room` found this many slots free, and each turn publishes at most one.
+            let space = unsafe { self.space() };
+            let (now, later) = rest.split_at(space.len().min(rest.len()));
+            space[..now.len()].copy_from_slice(now);
+            has_published |= self.advance(now.len());
+            rest = later;
+        }
+        if has_published {
+            self.sender.end.kernel.notify()?;
+        }
+        Ok(bytes.len() - rest.len())
+    }
+
+    pub fn write_all(&mut self, mut bytes: &[u8]) -> Result<()> {
+        while !bytes.is_empty() {
+            bytes = &bytes[self.write(bytes, Wait::FOREVER)?..];
+        }
+        Ok(())
+    }
+
+    /// Makes one `read` straight into a slot. Reads nothing once the target is full.
+    pub fn read_from(&mut self, reader: &mut impl Read) -> io::Result<usize> {
+        if self.remaining() == 0 {
+            return Ok(0);
+        }
+        self.sender.room(1, Wait::FOREVER)?;
+        // SAFETY: `room` found the slot free.
+        let space = unsafe { self.space() };
+        let read = loop {
+            match reader.read(space) {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                result => break result?,
+            }
+        };
+        Error::at_most("the number of bytes that a reader claims to have read", read, space.len())?;
+        if self.advance(read) {
+            self.sender.end.kernel.notify()?;
+        }
+        Ok(read)
+    }
+
+    /// The unfilled part of the next slot.
+    ///
+    /// # Safety
+    ///
+    /// That slot is free.
+    unsafe fn space(&mut self) -> &mut [u8] {
+        let part = self.filled..self.limit();
+        // SAFETY: a free slot is the host's, and `self` is borrowed mutably.
+        unsafe { &mut self.sender.slot(0).as_mut()[part] }
+    }
+
+    /// How much the next slot takes. The kernel is fastest at addresses that are multiples of 16, so
+    /// a large slot that would end elsewhere is cut short, and those after it start aligned.
+    fn limit(&self) -> usize {
+        let (capacity, start) = (self.sender.capacity(), self.rest().start as usize - self.filled);
+        let overhang = (start + capacity) % 16;
+        let may_cut = overhang != 0 && capacity >= 256 && overhang.is_multiple_of(self.element);
+        (capacity - if may_cut { overhang } else { 0 }).min(self.filled + self.remaining())
+    }
+
+    /// Notes `bytes` more in the next slot, and publishes it if that fills it.
+    fn advance(&mut self, bytes: usize) -> bool {
+        self.filled += bytes;
+        let is_full = bytes > 0 && self.filled == self.limit();
+        if is_full {
+            self.sender.publish(std::mem::take(&mut self.filled));
+        }
+        is_full
+    }
+}

@@ -1,0 +1,96 @@
+//! Setting up the upload and download kernels.
+
+use crate::protocol::{Kind, Shape};
+use crate::resident::{End, Orders, RawReceiver, RawSender};
+use crate::{Context, DeviceBuffer, Error, Grid, Kernel, Options, Refused, Result, Slots, ptx};
+use std::ops::Range;
+
+/// Blocks in all lanes together that keep the link full while some of them poll or release.
+const BLOCKS: usize = 16;
+/// Below this many bytes a slot for each, more blocks would only repeat each other's polls.
+const SLOT_BYTES_A_BLOCK: usize = 512;
+/// How much a block moves between two releases, if the ring is large enough.
+const BATCH_BYTES: usize = 256 << 10;
+const MAX_THREADS: usize = 1024;
+
+/// An upload kernel, and a sender for each of its lanes. They have no target yet.
+pub(super) fn senders<T>(
+    context: &Context,
+    slots: Slots,
+    lanes: usize,
+    options: Options,
+) -> Result<Vec<RawSender>> {
+    let (shape, entry) = (slots.shape::<T>(Kind::SlotsIn)?, ptx::UPLOAD_ENTRY);
+    start(context, entry, shape, lanes, options, |end| {
+        let mut sender = RawSender::new(end)?;
+        sender.target = Some(0..0);
+        Ok(sender)
+    })
+}
+
+/// A download kernel, and a receiver for each of its lanes. They have no source yet.
+pub(super) fn receivers<T>(
+    context: &Context,
+    slots: Slots,
+    lanes: usize,
+    options: Options,
+) -> Result<Vec<RawReceiver>> {
+    let (shape, entry) = (slots.shape::<T>(Kind::SlotsOut)?, ptx::DOWNLOAD_ENTRY);
+    start(context, entry, shape, lanes, options, |end| {
+        let mut receiver = RawReceiver::new(end);
+        receiver.orders = Some(Orders::new(&receiver.end.ring));
+        Ok(receiver)
+    })
+}
+
+fn start<E>(
+    context: &Context,
+    entry: &str,
+    shape: Shape,
+    lanes: usize,
+    options: Options,
+    wrap: impl Fn(End) -> Result<E>,
+) -> Result<Vec<E>> {
+    let blocks = BLOCKS.min(context.device().multiprocessors as usize) / lanes;
+    let sharers = blocks.min(shape.capacity / SLOT_BYTES_A_BLOCK).min(shape.count);
+    let sharers = sharers.clamp(1, Shape::MAX_SHARERS);
+    // At most half of a block's share, so that the host works on the other half meanwhile.
+    let batch = (BATCH_BYTES / shape.stride).min(shape.count / sharers / 2).clamp(1, MAX_THREADS);
+    let threads = (batch * shape.stride / 16).min(MAX_THREADS).next_multiple_of(32);
+    let grid = Grid { blocks: [sharers as u32, lanes as u32, 1], ..Grid::new(1, threads as u32) };
+
+    let function = context.built_in(ptx::BUILT_IN)?.function(entry)?;
+    let kernel = context.kernel(options)?;
+    // Lengths are in bytes here: a stream of bytes need not break between elements.
+    let ends = kernel.attach_lanes(Shape { element: 1, ..shape }.for_transfer(sharers), lanes)?;
+    let args = (ends[0].handle, batch as u32);
+    let ends = ends.into_iter().map(wrap).collect::<Result<_>>()?;
+    // SAFETY: these are the kernel's parameters and launch shape. Beside its rings it reaches only
+    // what orders name, and those lie in a buffer that `lend` has given it a share of.
+    unsafe { kernel.prepare(&function, grid, args) }?;
+    Ok(ends)
+}
+
+/// Lets `kernel` work on `buffer`, in place of the one before, which it must have finished with.
+pub(super) fn lend<T>(kernel: &Kernel, buffer: &DeviceBuffer<T>) -> Result<()> {
+    kernel.context().check_same(buffer.context())?;
+    kernel.lend(Some(Box::new(buffer.share())))
+}
+
+/// The device addresses of `len` elements of `buffer`, from `start`.
+pub(super) fn span<T>(buffer: &DeviceBuffer<T>, start: usize, len: usize) -> Result<Range<u64>> {
+    Error::inside("elements", start, len, buffer.len())?;
+    let address = |element| buffer.view().address() + (element * size_of::<T>()) as u64;
+    Ok(address(start)..address(start + len))
+}
+
+/// Runs `work` on a buffer that was passed by value, and hands the buffer back if that fails.
+pub(super) fn or_refuse<T, R>(
+    buffer: DeviceBuffer<T>,
+    work: impl FnOnce(&DeviceBuffer<T>) -> Result<R>,
+) -> Result<(DeviceBuffer<T>, R), Refused<DeviceBuffer<T>>> {
+    match work(&buffer) {
+        Ok(done) => Ok((buffer, done)),
+        Err(error) => Err(Refused { error, value: buffer }),
+    }
+}

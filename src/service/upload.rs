@@ -1,0 +1,186 @@
+//! Streaming into a device buffer.
+
+use super::pour::Pour;
+use super::transfer::{self, or_refuse};
+use crate::resident::common_methods;
+use crate::{Context, DeviceBuffer, Options, Refused, Result, Slots, Stream, Wait, WriteBatch};
+use bytemuck::Pod;
+use std::io::{self, Read};
+use std::{fmt, mem};
+
+/// Fills a device buffer from front to back, through a fixed amount of pinned memory.
+///
+/// Each [`send`](Self::send) or committed slot goes out at once. Bytes that come through
+/// [`io::Write`] or [`read_from`](Self::read_from) go out when their slot is full, or on
+/// [`flush`](Self::flush). Dropping it drops the buffer; [`finish`](Self::finish) returns it.
+///
+/// ```
+/// # use pinring::Slots;
+/// # let gpu = pinring::loopback::context();
+/// let mut upload = gpu.upload(gpu.zeros::<u8>(11)?, Slots { count: 4, len: 4096 })?;
+/// upload.send(b"hello ")?;
+/// let mut socket = &b"world"[..];
+/// while upload.read_from(&mut socket)? > 0 {}
+/// assert_eq!(upload.finish()?.to_vec()?, b"hello world");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Upload<T> {
+    pour: Pour,
+    buffer: DeviceBuffer<T>,
+}
+
+impl Context {
+    /// Starts an upload to the front of `buffer`, on a kernel that parks.
+    pub fn upload<T: Pod>(
+        &self,
+        buffer: DeviceBuffer<T>,
+        slots: Slots,
+    ) -> Result<Upload<T>, Refused<DeviceBuffer<T>>> {
+        self.upload_with(buffer, slots, Options::parking())
+    }
+
+    /// As [`upload`](Self::upload), with a choice of the kernel's life.
+    pub fn upload_with<T: Pod>(
+        &self,
+        buffer: DeviceBuffer<T>,
+        slots: Slots,
+        options: Options,
+    ) -> Result<Upload<T>, Refused<DeviceBuffer<T>>> {
+        let (buffer, pour) = or_refuse(buffer, |buffer| {
+            let mut pour =
+                Pour::new::<T>(transfer::senders::<T>(self, slots, 1, options)?.remove(0));
+            aim_at(&mut pour, buffer).map(|()| pour)
+        })?;
+        Ok(Upload { pour, buffer })
+    }
+}
+
+fn aim_at<T>(pour: &mut Pour, buffer: &DeviceBuffer<T>) -> Result<()> {
+    transfer::lend(&pour.sender.end.kernel, buffer)?;
+    pour.aim(transfer::span(buffer, 0, buffer.len())?)
+}
+
+impl<T: Pod> Upload<T> {
+    /// Appends up to a slot's length of elements, and waits for room if it must.
+    pub fn send(&mut self, elements: &[T]) -> Result<()> {
+        self.send_timeout(elements, Wait::FOREVER)
+    }
+
+    /// As [`send`](Self::send), or [`Error::Full`](crate::Error::Full) at once.
+    pub fn try_send(&mut self, elements: &[T]) -> Result<()> {
+        self.send_timeout(elements, Wait::TRY)
+    }
+
+    /// As [`send`](Self::send), or [`Error::Timeout`](crate::Error::Timeout).
+    pub fn send_timeout(&mut self, elements: &[T], wait: impl Into<Wait>) -> Result<()> {
+        self.pour.push()?;
+        self.pour.sender.send(elements, wait.into())
+    }
+
+    /// Lends up to `max` slots to fill in place, as [`Sender::reserve`](crate::Sender::reserve) does.
+    pub fn reserve(&mut self, max: usize) -> Result<WriteBatch<'_, T>> {
+        self.reserve_timeout(max, Wait::FOREVER)
+    }
+
+    /// As [`reserve`](Self::reserve), or [`Error::Full`](crate::Error::Full) at once.
+    pub fn try_reserve(&mut self, max: usize) -> Result<WriteBatch<'_, T>> {
+        self.reserve_timeout(max, Wait::TRY)
+    }
+
+    /// As [`reserve`](Self::reserve), or [`Error::Timeout`](crate::Error::Timeout).
+    pub fn reserve_timeout(
+        &mut self,
+        max: usize,
+        wait: impl Into<Wait>,
+    ) -> Result<WriteBatch<'_, T>> {
+        self.pour.push()?;
+        self.pour.sender.reserve(max, wait.into())
+    }
+
+    /// Makes one `read` of a socket or file straight into a slot, and returns the number of bytes.
+    /// Zero means that the reader has ended, or that [`remaining`](Self::remaining) is zero.
+    pub fn read_from(&mut self, reader: &mut impl Read) -> io::Result<usize> {
+        self.pour.read_from(reader)
+    }
+
+    /// Returns when everything so far is in device memory. Work queued afterwards on any stream
+    /// sees it.
+    pub fn flush(&mut self) -> Result<()> {
+        self.pour.flush(Wait::FOREVER)
+    }
+
+    /// As [`flush`](Self::flush), or [`Error::Full`](crate::Error::Full) at once.
+    pub fn try_flush(&mut self) -> Result<()> {
+        self.pour.flush(Wait::TRY)
+    }
+
+    /// As [`flush`](Self::flush), or [`Error::Timeout`](crate::Error::Timeout).
+    pub fn flush_timeout(&mut self, wait: impl Into<Wait>) -> Result<()> {
+        self.pour.flush(wait.into())
+    }
+
+    /// Makes what is sent from now on land after the work queued on `stream` so far. The ring
+    /// counts as full until then.
+    pub fn after(&mut self, stream: &Stream) -> Result<()> {
+        self.pour.push()?;
+        self.pour.sender.gate.add(stream.record()?);
+        Ok(())
+    }
+
+    /// Flushes, and goes on at element `offset` of the buffer.
+    pub fn seek(&mut self, offset: usize) -> Result<()> {
+        let target =
+            transfer::span(&self.buffer, offset, self.buffer.len().saturating_sub(offset))?;
+        // Slots are moved side by side, so one that is still on its way could land on a later one.
+        self.flush()?;
+        self.pour.aim(target)
+    }
+
+    /// How many whole elements the buffer still has room for.
+    pub fn remaining(&self) -> usize {
+        self.pour.remaining() / size_of::<T>()
+    }
+
+    /// Flushes, and lends the buffer, to read or to hand to a kernel.
+    pub fn buffer(&mut self) -> Result<&DeviceBuffer<T>> {
+        self.flush().map(|()| &self.buffer)
+    }
+
+    /// Flushes, goes on at the front of `next`, and returns the buffer that was being filled.
+    pub fn replace(
+        &mut self,
+        next: DeviceBuffer<T>,
+    ) -> Result<DeviceBuffer<T>, Refused<DeviceBuffer<T>>> {
+        let (next, ()) = or_refuse(next, |next| {
+            self.flush()?;
+            aim_at(&mut self.pour, next)
+        })?;
+        Ok(mem::replace(&mut self.buffer, next))
+    }
+
+    /// Flushes, ends the kernel, and returns the buffer.
+    pub fn finish(mut self) -> Result<DeviceBuffer<T>> {
+        self.pour.push()?;
+        self.kernel().shutdown(Wait::FOREVER)?;
+        Ok(self.buffer)
+    }
+
+    common_methods!(pour.sender.end, pour.sender.producer.position);
+}
+
+/// Bytes need not come in whole elements. A write that would pass the buffer's end writes nothing.
+impl<T: Pod> io::Write for Upload<T> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        Ok(self.pour.write(bytes, Wait::FOREVER)?)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(Self::flush(self)?)
+    }
+}
+
+impl<T> fmt::Debug for Upload<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.pour.sender.end.debug("Upload", self.pour.sender.producer.position, f)
+    }
+}
