@@ -12,6 +12,7 @@ mod loopback;
 mod memory;
 mod monitor;
 mod plain;
+mod stream;
 
 fn main() -> std::process::ExitCode {
     harness::main(&[
@@ -22,6 +23,14 @@ fn main() -> std::process::ExitCode {
         memory::lending::cases,
         memory::registering::cases,
         memory::tiles::cases,
+        stream::cases,
+        stream::order::cases,
+        stream::sweeps::cases,
+        stream::messages::cases,
+        stream::transfers::cases,
+        stream::feeding::cases,
+        stream::refusals::cases,
+        stream::cost::cases,
         children::cases,
     ])
 }

@@ -1,0 +1,94 @@
+//! An endless stream through a fixed device buffer.
+
+use super::messages::retry;
+use super::{FOUR, assert_same, kernels, noise};
+use crate::harness::{Case, Outcome, Rig};
+use crate::plain::{ONE, Plain};
+use pinring::{Error, Feed, Pod, Slots};
+use std::io;
+
+pub fn cases() -> Vec<Case> {
+    let cases = cases![
+        a_chunk_is_not_refilled_before_its_event,
+        finishing_waits_for_the_events,
+        a_feed_is_full_until_a_chunk_is_received,
+        a_reader_may_stop_inside_an_element,
+    ];
+    cases.into_iter().map(|case| case.deadline(15)).collect()
+}
+
+/// A kernel copies each chunk out. Some start late, and would find what came after their chunk.
+fn a_chunk_is_not_refilled_before_its_event(rig: &Rig) -> Outcome {
+    let (gpu, chunk_len) = (rig.gpu_with(kernels::stand_ins), 1001);
+    let (plain, stream) = (Plain::load(&gpu)?, gpu.stream()?);
+    let copy = gpu.load(kernels::PTX)?.function("copy_words")?;
+    let data = noise::<u32>(rig.scale(100, 30) * chunk_len + 17, 1);
+    let (out, buffer) = (gpu.zeros::<u32>(data.len())?, gpu.zeros(2 * chunk_len + 5)?);
+    let mut feed = gpu.feed(buffer, chunk_len, Slots { count: 8, len: 300 })?;
+    let (mut rest, mut copied) = (&data[..], 0);
+    while !rest.is_empty() {
+        rest = &rest[feed.send(rest)?..];
+        if rest.is_empty() {
+            feed.end_chunk()?;
+        }
+        while let Some(chunk) = feed.recv()? {
+            if copied / chunk_len % 25 < 2 {
+                plain.linger(&stream, ONE)?;
+            }
+            let to = out.view().address() + 4 * copied as u64;
+            // SAFETY: `out` has room, and the chunk is left alone until the event.
+            unsafe { copy.launch(&stream, ONE, (chunk.view(), to)) }?;
+            copied += chunk.view().len();
+            chunk.hand_back(stream.record()?);
+        }
+    }
+    assert_eq!(feed.finish()?.to_vec()?[2 * chunk_len..], [0; 5]);
+    assert_same(&out.to_vec()?, &data, "the copies");
+    Ok(())
+}
+
+fn finishing_waits_for_the_events(rig: &Rig) -> Outcome {
+    let gpu = rig.gpu_with(kernels::stand_ins);
+    let (plain, stream) = (Plain::load(&gpu)?, gpu.stream()?);
+    // The kernel's memory is freed with its last handle, and a free would wait for the stream too.
+    let mut feed = gpu.feed(gpu.zeros::<u8>(1)?, 1, FOUR)?;
+    let _kernel = feed.kernel().clone();
+    feed.send(&[1])?;
+    let chunk = feed.recv()?.ok_or("no chunk is complete")?;
+    plain.linger(&stream, ONE)?;
+    chunk.hand_back(stream.record()?);
+    assert!(feed.try_send(&[2]) == Err(Error::Full) || stream.is_done()?);
+    let _buffer = feed.finish()?;
+    assert!(stream.is_done()?);
+    Ok(())
+}
+
+fn next<T: Pod>(feed: &mut Feed<T>) -> pinring::Result<Option<Vec<T>>> {
+    retry(Error::Empty, || feed.try_recv()?.map(|chunk| chunk.to_vec()).transpose())
+}
+
+fn a_feed_is_full_until_a_chunk_is_received(rig: &Rig) -> Outcome {
+    let mut feed = rig.gpu().feed(rig.gpu().zeros::<u8>(4)?, 2, Slots { count: 4, len: 16 })?;
+    feed.end_chunk()?;
+    assert_eq!((feed.send(&[])?, feed.send(&[1])?, next(&mut feed)?), (0, 1, None));
+    let sends = [feed.send(&[2, 3]), feed.send(&[3, 4, 5]), feed.send(&[5])];
+    assert_eq!(sends, [Ok(1), Ok(2), Err(Error::Full)]);
+    assert_eq!(feed.read_from(&mut &[5][..]).unwrap_err().kind(), io::ErrorKind::WouldBlock);
+    assert_eq!((next(&mut feed)?, feed.try_send(&[5])?), (Some(vec![1, 2]), 1));
+    feed.end_chunk()?;
+    for expected in [Some(vec![3, 4]), Some(vec![5]), None] {
+        assert_eq!(next(&mut feed)?, expected);
+    }
+    Ok(())
+}
+
+fn a_reader_may_stop_inside_an_element(rig: &Rig) -> Outcome {
+    let mut feed = rig.gpu().feed(rig.gpu().zeros(4)?, 4, Slots { count: 4, len: 16 })?;
+    assert_eq!(feed.read_from(&mut &b"abcd"[..])?, 4);
+    assert!(matches!(feed.end_chunk(), Err(Error::Unsupported { .. })));
+    assert!(matches!(feed.send(&[*b"xyz"]), Err(Error::Unsupported { .. })));
+    assert_eq!((feed.read_from(&mut &b"ef"[..])?, feed.read_from(&mut io::empty())?), (2, 0));
+    feed.end_chunk()?;
+    assert_eq!(next(&mut feed)?, Some(vec![*b"abc", *b"def"]));
+    Ok(())
+}
