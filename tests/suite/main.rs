@@ -7,6 +7,7 @@
 mod harness;
 
 mod children;
+mod device;
 mod driver;
 mod loopback;
 mod memory;
@@ -31,6 +32,7 @@ fn main() -> std::process::ExitCode {
         stream::feeding::cases,
         stream::refusals::cases,
         stream::cost::cases,
+        device::cases,
         children::cases,
     ])
 }

@@ -1,0 +1,34 @@
+"""Prints the relocatable PTX that NVRTC makes of a CUDA C++ file, given no header but pinring.cuh."""
+
+import ctypes
+import os
+import sys
+from pathlib import Path
+
+libraries = Path(os.environ["TOOLKIT"], "lib")
+# NVRTC opens its built-ins by name, and they are on no search path.
+ctypes.CDLL(str(next(libraries.glob("libnvrtc-builtins.so.*"))))
+nvrtc = ctypes.CDLL(str(next(libraries.glob("libnvrtc.so.*"))))
+program = ctypes.c_void_p()
+
+
+def strings(*items):
+    return (ctypes.c_char_p * len(items))(*items)
+
+
+def fetch(what):
+    size = ctypes.c_size_t()
+    getattr(nvrtc, f"nvrtcGet{what}Size")(program, ctypes.byref(size))
+    text = ctypes.create_string_buffer(size.value)
+    getattr(nvrtc, f"nvrtcGet{what}")(program, text)
+    return text.value.decode()
+
+
+source, header = Path(sys.argv[1]), Path("ptx/pinring.cuh")
+options = strings(b"--relocatable-device-code=true", b"--gpu-architecture=compute_75")
+status = nvrtc.nvrtcCreateProgram(
+    ctypes.byref(program), source.read_bytes(), bytes(source), 1, strings(header.read_bytes()), strings(b"pinring.cuh")
+) or nvrtc.nvrtcCompileProgram(program, len(options), options)
+if status:
+    sys.exit(f"NVRTC failed with status {status}\n{fetch('ProgramLog')}")
+print(fetch("PTX"))

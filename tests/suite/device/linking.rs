@@ -1,0 +1,87 @@
+//! Device code that must not be run.
+
+use super::slots::Lane;
+use super::*;
+use pinring::{Grid, Handler, Slots};
+
+pub fn cases() -> Vec<Case> {
+    cases![
+        bad_ptx.gpu_only(),
+        ptx_too_new.gpu_only(),
+        missing_handler.gpu_only(),
+        other_parameter_sizes.gpu_only(),
+        other_version_at_link.gpu_only(),
+        other_version_at_start.gpu_only(),
+        the_other_loop,
+    ]
+}
+
+const PREAMBLE: &str = ".version 6.3\n.target sm_70\n.address_size 64\n";
+
+#[track_caller]
+fn assert_log_names(rig: &Rig, modules: &[&str], culprit: &str) {
+    match rig.gpu().link(modules) {
+        Err(Error::Compile { log, .. }) if log.contains(culprit) => {}
+        other => panic!("expected a log that names {culprit}, and got {other:?}"),
+    }
+}
+
+fn bad_ptx(rig: &Rig) -> Outcome {
+    let own = format!("{PREAMBLE}.visible .entry broken() {{ frobnicate.u32 %r, 1; }}");
+    assert_log_names(rig, &[&own, ptx::LIBRARY], "frobnicate");
+    Ok(())
+}
+
+fn ptx_too_new(rig: &Rig) -> Outcome {
+    assert_log_names(rig, &[&PREAMBLE.replace("6.3", "99.9"), ptx::LIBRARY], "99.9");
+    Ok(())
+}
+
+fn missing_handler(rig: &Rig) -> Outcome {
+    assert_log_names(rig, &[ptx::CALL_LOOP], "pinring_call_handler");
+    assert_log_names(rig, &[ptx::STREAM_LOOP], "pinring_stream_handler");
+    Ok(())
+}
+
+fn other_parameter_sizes(rig: &Rig) -> Outcome {
+    let own = format!(
+        "{PREAMBLE}.visible .func (.param .b32 result) pinring_call_handler(\
+         .param .b64 request, .param .b32 reply, .param .b64 state) \
+         {{ st.param.b32 [result], 0; ret; }}"
+    );
+    assert_log_names(rig, &[ptx::CALL_LOOP, &own], "pinring_call_handler");
+    Ok(())
+}
+
+fn other_version_at_link(rig: &Rig) -> Outcome {
+    let own = WHOLE.replace("pinring_enter_v1", "pinring_enter_v0");
+    assert_log_names(rig, &[ptx::LIBRARY, &own], "pinring_enter_v0");
+    Ok(())
+}
+
+fn other_version_at_start(rig: &Rig) -> Outcome {
+    let library = ptx::LIBRARY.replace("%version, 1", "%version, 77");
+    assert_ne!(library, ptx::LIBRARY);
+    let function = rig.gpu().link(&[&library, WHOLE])?.function("mirror_by_block")?;
+    let (count, kernel) = (rig.gpu().zeros::<u32>(1)?, rig.gpu().kernel(ONCE)?);
+    let mut lane = Lane::new(&kernel, Slots { count: 1, len: 1 })?;
+    lane.sender.send(&[1])?;
+    let args = (lane.sender.handle(), lane.receiver.handle(), count.view());
+    // SAFETY: these are its parameters, and the count outlives it.
+    unsafe { kernel.launch(&function, Grid::new(1, 64), args) }?;
+    assert_mismatch(lane.receiver.recv(), "version", (1, 77));
+    wait_for_state(&kernel, State::Ended);
+    assert_eq!(count.to_vec()?, [0]);
+    Ok(())
+}
+
+fn the_other_loop(rig: &Rig) -> Outcome {
+    let handler = Handler::new(&link(rig, ptx::LIBRARY, WHOLE, |none| none)?);
+    let slots = Slots { count: 1, len: 1 };
+    // SAFETY: the module has no handler to run.
+    let errors =
+        unsafe { [handler.calls::<u8, u8>(1).err(), handler.stream::<u8, u8>(slots, slots).err()] };
+    let names = ["pinring_call_loop", "pinring_stream_loop"];
+    assert_eq!(errors, names.map(|name| Some(Error::NotFound { name: name.into() })));
+    Ok(())
+}

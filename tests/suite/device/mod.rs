@@ -1,0 +1,149 @@
+//! Users' device code at the other end: whole kernels on the device library, and handlers.
+//!
+//! Each `.ptx` file here is compiled from the `.cu` file beside it, by `.ci/cuda --update`.
+
+mod calls;
+mod events;
+mod linking;
+mod signals;
+mod slots;
+mod statuses;
+mod streams;
+mod words;
+
+use crate::harness::{Case, Outcome, Rig};
+use bytemuck::{Pod, Zeroable};
+use pinring::loopback::{Block, Loopback, Status};
+use pinring::{Args, Context, Error, Function, MappedBuffer, Module, Options, Result, State, ptx};
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::thread;
+use std::time::Duration;
+
+pub fn cases() -> Vec<Case> {
+    let topics = [
+        words::cases,
+        calls::cases,
+        signals::cases,
+        events::cases,
+        slots::cases,
+        statuses::cases,
+        streams::cases,
+        linking::cases,
+    ];
+    let everyday = topics.iter().flat_map(|topic| topic()).map(|case| case.deadline(15));
+    everyday.chain(calls::long_cases()).chain(events::long_cases()).collect()
+}
+
+const WHOLE: &str = include_str!("whole.ptx");
+
+/// Longer than any wait of a sound case, and shorter than its deadline.
+const PATIENCE: Duration = Duration::from_secs(8);
+const ONCE: Options = Options::once().timeout(PATIENCE);
+const PARKING: Options = Options::parking();
+/// Leaves the GPU at every chance.
+const RESTLESS: Options = PARKING.idle(Duration::ZERO).lease(Duration::from_micros(100));
+/// Close to where both the 32-bit tags and the 64-bit positions wrap.
+const NEAR_WRAP: u64 = u64::MAX - 20;
+
+/// Links `own` with one of the crate's modules. On a GPU that is slow, so it is done once.
+fn link(
+    rig: &Rig,
+    library: &str,
+    own: &'static str,
+    equip: impl FnOnce(Loopback) -> Loopback,
+) -> Result<Module> {
+    static LINKED: Mutex<BTreeMap<&str, Module>> = Mutex::new(BTreeMap::new());
+    let link = || rig.gpu_with(equip).link(&[library, own]);
+    if !rig.is_gpu() {
+        return link();
+    }
+    let mut linked = LINKED.lock().unwrap();
+    if !linked.contains_key(own) {
+        linked.insert(own, link()?);
+    }
+    Ok(linked[own].clone())
+}
+
+/// A kernel of `whole.cu`, and its context.
+///
+/// # Safety
+///
+/// As for `Loopback::kernel`.
+unsafe fn whole<A: Args>(
+    rig: &Rig,
+    name: &str,
+    stand_in: fn(&mut Block, A) -> Result<(), Status>,
+) -> Result<(Context, Function)> {
+    // SAFETY: the caller's obligations are the same.
+    let equip = |loopback: Loopback| unsafe {
+        loopback.kernel(name, move |block, args| _ = stand_in(block, args))
+    };
+    let module = link(rig, ptx::LIBRARY, WHOLE, equip)?;
+    Ok((module.context().clone(), module.function(name)?))
+}
+
+/// How a device thread's calls went.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
+struct Tally {
+    sent: u32,
+    /// The `code` of a status, or 0.
+    last_failure: u32,
+}
+
+/// The number that `pinring.cuh` gives a status.
+fn code(status: Status) -> u32 {
+    use Status::*;
+    let all = [NotReady, Closed, TimedOut, Park, Refused];
+    all.iter().position(|&known| known == status).expect("a status of the header") as u32 + 1
+}
+
+/// Scatters the bits of a number.
+fn scramble(number: u64) -> u64 {
+    number.wrapping_mul(0x9E37_79B9_7F4A_7C15)
+}
+
+/// `N` bytes that differ from round to round.
+fn noise<const N: usize>(round: u64) -> [u8; N] {
+    std::array::from_fn(|k| (scramble(round * 131 + k as u64) >> 56) as u8)
+}
+
+fn square(elements: &mut [u32]) {
+    elements.iter_mut().for_each(|element| *element = element.wrapping_mul(*element));
+}
+
+/// Rewrites `buffer` many times. `have_squared` must return once the device has squared it.
+fn check_squaring(
+    rig: &Rig,
+    buffer: &mut MappedBuffer<u32>,
+    mut have_squared: impl FnMut() -> Outcome,
+) -> Outcome {
+    for round in 0..rig.scale(2000, 30) {
+        let mut expected: Vec<_> = (round..).take(buffer.len()).collect();
+        buffer.copy_from_slice(&expected);
+        have_squared()?;
+        // The last to be written are the likeliest to be late.
+        let last = buffer[buffer.len() - 1];
+        square(&mut expected);
+        assert_eq!((Some(&last), &buffer[..]), (expected.last(), &expected[..]), "round {round}");
+    }
+    Ok(())
+}
+
+fn wait_for_state(kernel: &pinring::Kernel, state: State) {
+    while kernel.state() != state {
+        thread::sleep(Duration::from_micros(100));
+    }
+}
+
+/// Checks that `result` is a refusal that names `topic`, and the host's and the device's values.
+#[track_caller]
+fn assert_mismatch<T>(result: Result<T>, topic: &str, values: (u64, u64)) {
+    match result.err() {
+        Some(Error::Mismatch { what, host, device }) if what.contains(topic) => {
+            assert_eq!((host, device), values, "{what}");
+        }
+        other => panic!("expected a mismatch of {topic}, and got {other:?}"),
+    }
+}
