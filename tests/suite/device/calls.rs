@@ -54,7 +54,7 @@ fn stand_in(request: &Request, history: *mut u64) -> Answer {
         while gate.as_ref().is_some_and(|gate| gate.load(Relaxed) == 0) {
             thread::yield_now();
         }
-        if request.data.len() > 0 {
+        if !request.data.is_empty() {
             square(slice::from_raw_parts_mut(data, request.data.len()));
         }
         answer(request, &mut *history)

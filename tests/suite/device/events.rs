@@ -151,7 +151,7 @@ fn from_divergent_code(rig: &Rig) -> Outcome {
 
 fn from_a_grid_larger_than_the_gpu(rig: &Rig) -> Outcome {
     // No multiprocessor holds more than 32 blocks.
-    let grid = Grid::new(rig.gpu().device().multiprocessors as u32 * 64 + 1, 32);
+    let grid = Grid::new(rig.gpu().device().multiprocessors * 64 + 1, 32);
     Plan { grid, ..Plan::new(rig, 1024, 2) }.deliver_all(rig).map(drop)
 }
 
