@@ -1,53 +1,33 @@
 //! The `memory` group: a kernel that reads mapped memory, and tile copies from several threads.
-//!
-//! In each, `run` is the timed part, `bytes` is what one run moves, and `check` verifies it.
 
 #[path = "../../examples/reduce/sum.rs"]
 #[allow(dead_code, reason = "benchmarks have no use for the stand-in")]
 mod sum;
 
+use super::{Amount, Load, Result, Rig, expect, timed};
 use pinring::{Context, DeviceBuffer, Mapped, MappedBuffer, Stream, Volume};
 use std::thread;
 
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
-
-/// `zero_copy.gbps`: a kernel sums 4 GiB of mapped memory.
-pub struct ZeroCopy {
-    sum: sum::Sum,
-    data: MappedBuffer<sum::Quad>,
-    expected: u64,
-    /// The result of each run since the last check.
-    totals: Vec<u64>,
+/// A kernel sums 4 GiB of mapped memory.
+pub fn zero_copy(rig: &mut Rig) -> Result<Load<'_>> {
+    const BYTES: usize = 4 << 30;
+    let ((data, expected), mut sum) = (sum::sample(&rig.gpu, BYTES)?, sum::Sum::new(&rig.gpu)?);
+    let trial = move || timed(|| expect("the kernel's sum", sum.of(&data)?, expected));
+    Ok((Amount::Bytes(BYTES), Box::new(trial)))
 }
 
-impl ZeroCopy {
-    pub fn new(gpu: &Context) -> Result<Self> {
-        let (data, expected) = sum::sample(gpu, 4 << 30)?;
-        Ok(Self { sum: sum::Sum::new(gpu)?, data, expected, totals: Vec::new() })
-    }
-
-    pub fn run(&mut self) -> Result<()> {
-        self.totals.push(self.sum.of(&self.data)?);
-        Ok(())
-    }
-
-    pub fn bytes(&self) -> usize {
-        size_of_val(&self.data[..])
-    }
-
-    pub fn check(&mut self) -> Result<()> {
-        let (totals, expected) = (std::mem::take(&mut self.totals), self.expected);
-        if totals.is_empty() || totals.iter().any(|&total| total != expected) {
-            return Err(
-                format!("the kernel's sums are {totals:?}, and the CPU's {expected}").into()
-            );
-        }
-        Ok(())
-    }
+/// Four threads copy up the 64 tiles of a 512 MiB volume, four tiles wide.
+pub fn tiles(rig: &mut Rig) -> Result<Load<'_>> {
+    let mut tiles = Tiles::new(&rig.gpu)?;
+    let bytes = size_of_val(&tiles.volume[..]);
+    let trial = move || {
+        let time = timed(|| tiles.run())?;
+        tiles.check().map(|()| time)
+    };
+    Ok((Amount::Bytes(bytes), Box::new(trial)))
 }
 
-/// `tiles.gbps`: four threads copy up the 64 tiles of a 512 MiB volume, four tiles wide.
-pub struct Tiles {
+struct Tiles {
     volume: MappedBuffer<f32>,
     /// Each worker's stream, and room for all of its tiles, so that every one can be checked.
     workers: Vec<(Stream, DeviceBuffer<f32>)>,
@@ -58,7 +38,7 @@ const TILE: [usize; 3] = [512, 128, 32];
 const WORKERS: usize = 4;
 
 impl Tiles {
-    pub fn new(gpu: &Context) -> Result<Self> {
+    fn new(gpu: &Context) -> Result<Self> {
         let mut volume = gpu.mapped(VOLUME.iter().product())?;
         for (index, voxel) in volume.iter_mut().enumerate() {
             // Distinct, normal and not zero.
@@ -69,7 +49,7 @@ impl Tiles {
         Ok(Self { volume, workers })
     }
 
-    pub fn run(&mut self) -> Result<()> {
+    fn run(&mut self) -> Result<()> {
         let volume = &self.volume;
         let copy_up = |worker, (stream, room): &mut (Stream, DeviceBuffer<f32>)| {
             stream.scope(|scope| {
@@ -87,12 +67,8 @@ impl Tiles {
         Ok(())
     }
 
-    pub fn bytes(&self) -> usize {
-        size_of_val(&self.volume[..])
-    }
-
     /// Also clears the device's side, so that the next check does not pass on this run's data.
-    pub fn check(&mut self) -> Result<()> {
+    fn check(&mut self) -> Result<()> {
         for (worker, (stream, room)) in self.workers.iter_mut().enumerate() {
             let arrived = room.to_vec()?;
             let mut rows = arrived.chunks(TILE[0]);

@@ -1,0 +1,84 @@
+//! Measures the crate beside its baselines, and prints each figure as a `name value` line.
+//!
+//! ```text
+//! cargo bench --bench scorecard [-- FILTER...]
+//! ```
+//!
+//! A filter is a group, which brings its baselines with it, or the start of a figure's name. The
+//! groups are `stream`, `resident`, `latency`, `kernels` and `memory`.
+
+mod hardware;
+mod measure;
+mod report;
+mod resident;
+#[path = "../workloads/mod.rs"]
+mod workloads;
+
+use std::panic::{self, AssertUnwindSafe};
+use std::process::ExitCode;
+use std::time::Instant;
+use workloads::catalog::{RATES, ROUND_TRIPS};
+use workloads::{Result, Rig};
+
+type Run = Box<dyn Fn(&mut Rig) -> Result<()>>;
+
+/// One measurement, which prints one figure or several.
+struct Item {
+    /// What its figures' names start with, between spaces.
+    names: &'static str,
+    /// The groups that need it, between spaces.
+    groups: &'static str,
+    run: Run,
+}
+
+impl Item {
+    fn matches(&self, filter: &str) -> bool {
+        let is_named =
+            |name: &str| name.starts_with(filter) || filter.starts_with(&format!("{name}."));
+        self.groups.split(' ').any(|group| group == filter) || self.names.split(' ').any(is_named)
+    }
+}
+
+fn items() -> Vec<Item> {
+    let item = |names, groups, run: Run| Item { names, groups, run };
+    let rates = RATES.iter().map(|&(name, groups, set_up)| {
+        item(name, groups, Box::new(move |rig| measure::rate(name, set_up(rig)?)))
+    });
+    let round_trips = ROUND_TRIPS.iter().map(|&(name, groups, detail, set_up)| {
+        item(name, groups, Box::new(move |rig| measure::round_trip(name, detail, set_up(rig)?)))
+    });
+    let others = [
+        item("paced.parking", "latency", Box::new(resident::paced_parking)),
+        item("paced.resident", "latency", Box::new(resident::paced_resident)),
+        item("wake launch", "resident latency", Box::new(resident::wake)),
+        item("foreign_free", "resident", Box::new(resident::frees)),
+        item("foreign_free.unequal", "resident", Box::new(resident::frees_with_unequal_leases)),
+        item("blocked_recv", "resident", Box::new(resident::blocked_recv)),
+    ];
+    round_trips.chain(others).chain(rates).collect()
+}
+
+fn main() -> ExitCode {
+    let Some(mut rig) = Rig::open() else { return ExitCode::SUCCESS };
+    let filters: Vec<_> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
+    let mut items = items();
+    if let Some(stray) =
+        filters.iter().find(|filter| !items.iter().any(|item| item.matches(filter)))
+    {
+        eprintln!("scorecard: `{stray}` is neither a group nor the start of a figure's name");
+        return ExitCode::FAILURE;
+    }
+    items.retain(|item| filters.is_empty() || filters.iter().any(|filter| item.matches(filter)));
+
+    hardware::describe(&rig.gpu);
+    let (start, mut failures) = (Instant::now(), 0);
+    for item in items {
+        let outcome = panic::catch_unwind(AssertUnwindSafe(|| (item.run)(&mut rig)));
+        if let Err(error) = outcome.unwrap_or_else(|_| Err("it panicked".into())) {
+            println!("# FAILED {}: {error}", item.names);
+            failures += 1;
+        }
+    }
+    println!("# Took {:.1} s; {failures} failed.", start.elapsed().as_secs_f64());
+    if failures == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}

@@ -1,0 +1,79 @@
+//! The figures on a kernel's life: waking it, deadlines, frees beside it, and waiting for it.
+
+use crate::measure::spin_until;
+use crate::report::{Distribution, count, figure};
+use crate::workloads::calls::Calls;
+use crate::workloads::parking::{self, Frees, Waking};
+use crate::workloads::{Result, Rig};
+use pinring::Options;
+use std::time::{Duration, Instant};
+
+/// Wakes and launches in turn. Each waits a millisecond for the kernel to park, so they are few.
+pub fn wake(rig: &mut Rig) -> Result<()> {
+    const WARM_UP: usize = 20;
+    let mut waking = Waking::new(rig)?;
+    let pairs = (0..WARM_UP + 1000).map(|_| Ok([waking.wake()?, waking.launch()?]));
+    let pairs = pairs.collect::<Result<Vec<_>>>()?;
+    for (side, name) in ["wake", "launch"].into_iter().enumerate() {
+        pairs[WARM_UP..].iter().map(|pair| pair[side]).collect::<Distribution>().print_all(name);
+    }
+    Ok(())
+}
+
+pub fn paced_parking(rig: &mut Rig) -> Result<()> {
+    paced("paced.parking", Calls::new(rig, Options::parking())?)
+}
+
+pub fn paced_resident(rig: &mut Rig) -> Result<()> {
+    paced("paced.resident", Calls::new(rig, Options::resident())?)
+}
+
+/// One call in each period of a second at 100 kHz. A period that ends without its reply is missed,
+/// and so is one that passes while an earlier call is still waiting.
+fn paced(name: &str, mut calls: Calls) -> Result<()> {
+    const PERIOD: Duration = Duration::from_micros(10);
+    const PERIODS: u32 = 100_000;
+    (0..1000).try_for_each(|_| calls.call().map(drop))?;
+    let (start, mut period, mut met, mut slowest) = (Instant::now(), 0, 0, Duration::ZERO);
+    while period < PERIODS {
+        spin_until(start + PERIOD * period);
+        slowest = slowest.max(calls.call()?);
+        let now = start.elapsed().div_duration_f64(PERIOD) as u32;
+        met += u32::from(now <= period);
+        period = now.max(period + 1);
+    }
+    count(name, "periods", PERIODS as usize);
+    count(name, "missed", (PERIODS - met) as usize);
+    figure(name, "max.us", slowest.as_secs_f64() * 1e6);
+    Ok(())
+}
+
+pub fn frees(rig: &mut Rig) -> Result<()> {
+    frees_beside(rig, "foreign_free", [Options::default(); 2])
+}
+
+pub fn frees_with_unequal_leases(rig: &mut Rig) -> Result<()> {
+    let options = [10, 13].map(|lease| Options::parking().lease(Duration::from_millis(lease)));
+    frees_beside(rig, "foreign_free.unequal", options)
+}
+
+/// The frees, the calls beside them, and which half of a call the stalls are in.
+fn frees_beside(rig: &mut Rig, name: &str, options: [Options; 2]) -> Result<()> {
+    let Frees { frees, calls } = parking::foreign_frees(rig, options)?;
+    let frees = Distribution::from_iter(frees);
+    figure(name, "p50.ms", frees.at(50.0) * 1e3);
+    figure(name, "max.ms", frees.at(100.0) * 1e3);
+    let whole: Distribution = calls.iter().map(|call| call.iter().sum()).collect();
+    [50.0, 100.0].into_iter().for_each(|percent| whole.print(&format!("{name}.call"), percent));
+    for (half, label) in ["send", "recv"].into_iter().enumerate() {
+        let (name, times) = (format!("{name}.{label}"), calls.iter().map(|call| call[half]));
+        figure(&name, "max.us", times.clone().max().unwrap_or_default().as_secs_f64() * 1e6);
+        count(&name, "over_1ms", times.filter(|time| time.as_millis() >= 1).count());
+    }
+    Ok(())
+}
+
+pub fn blocked_recv(rig: &mut Rig) -> Result<()> {
+    figure("blocked_recv", "cpu.percent", 100.0 * parking::blocked_recv(rig)?);
+    Ok(())
+}

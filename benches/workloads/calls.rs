@@ -1,0 +1,82 @@
+//! Calls, whose reply depends on the whole request.
+
+use super::{Result, Rig, Trial, expect};
+use pinring::{Caller, Handler, Kernel, Options, ptx};
+use std::array;
+use std::time::{Duration, Instant};
+
+/// The usual message, of 64 bytes.
+pub const WORDS: usize = 16;
+
+/// Makes up requests of `N` words, no two alike, and checks their replies.
+#[derive(Default)]
+pub struct Quiz<const N: usize> {
+    round: u32,
+}
+
+impl<const N: usize> Quiz<N> {
+    /// Times one exchange.
+    #[inline]
+    pub fn ask(&mut self, answer: impl FnOnce(&[u32; N]) -> Result<[u32; N]>) -> Result<Duration> {
+        self.round = self.round.wrapping_add(1);
+        let request = array::from_fn(|k| self.round.wrapping_mul(0x2C92_77B5) ^ (k as u32) << 8);
+        let start = Instant::now();
+        let reply = answer(&request)?;
+        let time = start.elapsed();
+        let sum = request.into_iter().fold(0, u32::wrapping_add);
+        expect("a reply", reply, request.map(|word| word.wrapping_add(sum))).map(|()| time)
+    }
+}
+
+/// A caller of a handler that answers the quiz.
+pub struct Calls<const N: usize = WORDS> {
+    caller: Caller<[u32; N], [u32; N]>,
+    quiz: Quiz<N>,
+}
+
+impl<const N: usize> Calls<N> {
+    /// To the handler in hand-written PTX.
+    pub fn new(rig: &mut Rig, options: Options) -> Result<Self> {
+        let bytes = size_of::<[u32; N]>().to_string();
+        let handler = include_str!("../kernels/answer.ptx").replace("/*BYTES*/64", &bytes);
+        Self::to(rig, &handler, options)
+    }
+
+    fn to(rig: &mut Rig, handler: &str, options: Options) -> Result<Self> {
+        let handler = Handler::new(&rig.link(&[ptx::CALL_LOOP, handler])?).options(options);
+        // SAFETY: both handlers touch only their request and their reply.
+        Ok(Self { caller: unsafe { handler.calls(8) }?, quiz: Quiz::default() })
+    }
+
+    #[inline]
+    pub fn call(&mut self) -> Result<Duration> {
+        self.quiz.ask(|request| Ok(self.caller.call(request)?))
+    }
+
+    /// The times of one call's two halves: the send, with any relaunch, and the wait for the reply.
+    pub fn send_and_recv(&mut self) -> Result<[Duration; 2]> {
+        let mut send = Duration::ZERO;
+        let whole = self.quiz.ask(|request| {
+            send = super::timed(|| Ok(self.caller.send(request)?))?;
+            Ok(self.caller.recv()?)
+        })?;
+        Ok([send, whole - send])
+    }
+
+    pub fn kernel(&self) -> &Kernel {
+        self.caller.kernel()
+    }
+}
+
+/// A call of `N` words each way.
+pub fn call<const N: usize>(rig: &mut Rig) -> Result<Trial<'_>> {
+    let mut calls = Calls::<N>::new(rig, Options::default())?;
+    Ok(Box::new(move || calls.call()))
+}
+
+/// The usual call, to the handler in CUDA C++.
+pub fn handler(rig: &mut Rig) -> Result<Trial<'_>> {
+    let handler = include_str!("../kernels/call_handler.ptx");
+    let mut calls = Calls::<WORDS>::to(rig, handler, Options::default())?;
+    Ok(Box::new(move || calls.call()))
+}

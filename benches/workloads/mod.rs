@@ -1,0 +1,95 @@
+//! What the scorecard and the criterion benchmarks measure.
+//!
+//! A workload sets itself up and returns a [`Trial`]. [`catalog`] lists them by name.
+
+pub mod calls;
+pub mod catalog;
+mod data;
+mod events;
+mod flag;
+pub mod launches;
+mod memcpy;
+mod memory;
+pub mod parking;
+mod raw;
+mod rings;
+mod stream;
+mod sums;
+
+use data::Data;
+use pinring::{Context, Module};
+use std::collections::HashMap;
+use std::env;
+use std::time::{Duration, Instant};
+
+pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+/// Does the work once and says how long that took. Preparing and checking are not in that time.
+pub type Trial<'a> = Box<dyn FnMut() -> Result<Duration> + 'a>;
+
+/// A trial, and how much it moves.
+pub type Load<'a> = (Amount, Trial<'a>);
+
+#[derive(Clone, Copy)]
+pub enum Amount {
+    Bytes(usize),
+    Messages(usize),
+}
+
+/// The GPU, and what workloads share because it is slow to make.
+pub struct Rig {
+    pub gpu: Context,
+    data: Option<Data>,
+    modules: HashMap<String, Module>,
+}
+
+impl Rig {
+    /// GPU 0, or else prints why there is nothing to measure.
+    pub fn open() -> Option<Self> {
+        if !env::args().any(|arg| arg == "--bench") {
+            println!("# Skipped: benchmarks run under `cargo bench`, or with --bench.");
+            return None;
+        }
+        let gpu =
+            Context::new(0).inspect_err(|why| println!("# Skipped, for want of a GPU: {why}"));
+        Some(Self { gpu: gpu.ok()?, data: None, modules: HashMap::new() })
+    }
+
+    fn data(&mut self) -> Result<&mut Data> {
+        let data = self.data.take().map_or_else(|| Data::new(&self.gpu), Ok)?;
+        Ok(self.data.insert(data))
+    }
+
+    fn link(&mut self, modules: &[&str]) -> Result<Module> {
+        let key = modules.concat();
+        let module = self.modules.get(&key).cloned().map_or_else(|| self.gpu.link(modules), Ok)?;
+        Ok(self.modules.entry(key).or_insert(module).clone())
+    }
+
+    /// A kernel of `baselines.cu`.
+    fn baseline(&mut self, name: &str) -> Result<pinring::Function> {
+        Ok(self.link(&[include_str!("../kernels/baselines.ptx")])?.function(name)?)
+    }
+
+    /// A kernel of `whole.cu`.
+    fn whole(&mut self, name: &str) -> Result<pinring::Function> {
+        let modules = [pinring::ptx::LIBRARY, include_str!("../kernels/whole.ptx")];
+        Ok(self.link(&modules)?.function(name)?)
+    }
+}
+
+/// How long `work` takes.
+#[inline]
+fn timed(work: impl FnOnce() -> Result<()>) -> Result<Duration> {
+    let start = Instant::now();
+    work().map(|()| start.elapsed())
+}
+
+/// Fails unless the GPU's `what` is as expected.
+#[inline]
+fn expect<T: PartialEq + std::fmt::Debug>(what: &str, found: T, expected: T) -> Result<()> {
+    if found == expected {
+        return Ok(());
+    }
+    Err(format!("{what} is {found:?}, not {expected:?}").into())
+}

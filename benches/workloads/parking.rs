@@ -1,0 +1,106 @@
+//! What parking costs, and what it buys.
+
+use super::calls::Calls;
+use super::raw::ok;
+use super::{Result, Rig, Trial, expect, launches, timed};
+use pinring::{Context, Options, Slots};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread;
+use std::time::{Duration, Instant};
+
+/// A call to a parked kernel, and an empty launch under the same conditions: on the same stream,
+/// just after the kernel has been seen to leave the GPU.
+pub struct Waking {
+    calls: Calls,
+    launch: Trial<'static>,
+}
+
+impl Waking {
+    pub fn new(rig: &mut Rig) -> Result<Self> {
+        let calls = Calls::new(rig, Options::default())?;
+        Ok(Self { launch: launches::empty(rig, calls.kernel().stream().clone())?, calls })
+    }
+
+    /// Starts with the kernel parked, and waits for it to park again.
+    pub fn wake(&mut self) -> Result<Duration> {
+        let before = self.calls.kernel().launches();
+        let time = self.calls.call()?;
+        expect(
+            "whether the call launched the kernel",
+            self.calls.kernel().launches() > before,
+            true,
+        )?;
+        self.calls.kernel().join(Duration::from_secs(1))?;
+        Ok(time)
+    }
+
+    /// Likewise, so that whatever is timed next finds the GPU as this did.
+    pub fn launch(&mut self) -> Result<Duration> {
+        let time = (self.launch)()?;
+        self.wake().map(|_| time)
+    }
+}
+
+/// What happened while one thread freed device memory and two others made calls.
+pub struct Frees {
+    pub frees: Vec<Duration>,
+    /// The send and the receive of each call.
+    pub calls: Vec<[Duration; 2]>,
+}
+
+/// 100 raw `cuMemFree` calls, beside two busy kernels with these options.
+pub fn foreign_frees(rig: &mut Rig, options: [Options; 2]) -> Result<Frees> {
+    let mut rings: [Calls; 2] = [Calls::new(rig, options[0])?, Calls::new(rig, options[1])?];
+    rings.iter_mut().try_for_each(|ring| ring.call().map(drop))?;
+    // A free that waits for the rings to fall idle ends at this limit, as a very slow one.
+    let (limit, is_over) = (Instant::now() + Duration::from_secs(8), AtomicBool::new(false));
+    let keep_busy = |mut ring: Calls| -> Result<_> {
+        let mut times = Vec::with_capacity(4 << 20);
+        while !is_over.load(Relaxed) {
+            (0..64).try_for_each(|_| ring.send_and_recv().map(|call| times.push(call)))?;
+            expect("whether the frees took too long", Instant::now() > limit, false)?;
+        }
+        Ok(times)
+    };
+    thread::scope(|scope| {
+        let callers = rings.map(|ring| scope.spawn(|| keep_busy(ring)));
+        let frees = rig.gpu.with_current(|| (0..100).map(|round| free(&rig.gpu, round)).collect());
+        is_over.store(true, Relaxed);
+        let [first, second] = callers.map(|caller| caller.join().expect("a caller panicked"));
+        let frees: Result<_> = frees?;
+        Ok(Frees { frees: frees?, calls: [first?, second?].concat() })
+    })
+}
+
+fn free(gpu: &Context, round: u32) -> Result<Duration> {
+    let (api, mut address) = (gpu.driver().api(), 0);
+    // SAFETY: the pointer is to a local.
+    ok(unsafe { api.cuMemAlloc_v2(&mut address, 16 << 20) })?;
+    // A free ends with a lease, so the next must start at another point of one to find the worst.
+    thread::sleep(Duration::from_micros(100) * (100 - round));
+    // SAFETY: nothing uses the allocation.
+    timed(|| ok(unsafe { api.cuMemFree_v2(address) }))
+}
+
+/// The share of one processor that a thread uses while it waits two seconds for a message.
+pub fn blocked_recv(rig: &mut Rig) -> Result<f64> {
+    let (mut sender, mut receiver) = rig.gpu.echo::<u64>(Slots { count: 4, len: 1 })?;
+    sender.send(&[1])?;
+    expect("the first echo", receiver.recv()?[0], 1)?;
+    let late = thread::spawn(move || {
+        thread::sleep(Duration::from_secs(2));
+        sender.send(&[2])
+    });
+    let before = thread_time();
+    let waited = timed(|| expect("the late echo", receiver.recv()?[0], 2))?;
+    let used = thread_time() - before;
+    late.join().expect("the sender panicked")?;
+    Ok(used.div_duration_f64(waited))
+}
+
+fn thread_time() -> Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the pointer is to a local.
+    assert_eq!(unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) }, 0);
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}

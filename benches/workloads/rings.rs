@@ -1,0 +1,37 @@
+//! Round trips through slot rings, and through a signal.
+
+use super::{Result, Rig, Trial, expect, timed};
+use pinring::{Grid, Options, Slots};
+
+/// A message of `bytes` to the echo kernel and back, copied in and out, with its slots handed back.
+pub fn slot(rig: &mut Rig, bytes: usize) -> Result<Trial<'_>> {
+    let len = bytes / size_of::<u64>();
+    let (mut sender, mut receiver) = rig.gpu.echo::<u64>(Slots { count: 16, len })?;
+    let mut message: Vec<_> = (0..len as u64).map(|index| index << 32).collect();
+    let mut back = message.clone();
+    Ok(Box::new(move || {
+        message.iter_mut().for_each(|word| *word += 1);
+        let time = timed(|| {
+            sender.send(&message)?;
+            back.copy_from_slice(&receiver.recv()?);
+            Ok(())
+        })?;
+        expect("whether the echo is intact", back == message, true).map(|()| time)
+    }))
+}
+
+/// From setting a signal to the kernel's word that it has seen the value.
+pub fn signal(rig: &mut Rig) -> Result<Trial<'_>> {
+    let (function, kernel) = (rig.whole("acknowledge")?, rig.gpu.kernel(Options::once())?);
+    let (mut signal, mut seen) = (kernel.signal()?, kernel.word_receiver::<u64>(1024)?);
+    // SAFETY: these are the kernel's parameters, and it reaches nothing else.
+    unsafe { kernel.launch(&function, Grid::new(1, 32), (signal.handle(), seen.handle())) }?;
+    let mut value = 0;
+    Ok(Box::new(move || {
+        value += 1;
+        timed(|| {
+            signal.set(value)?;
+            expect("the value that was seen", seen.recv()?, value)
+        })
+    }))
+}
