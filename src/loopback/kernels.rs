@@ -141,7 +141,7 @@ fn download(block: &mut Block, args: (Life, Handle, u32)) -> Result<(), Status> 
 
 fn stream_loop(
     block: &mut Block,
-    (life, input, output, state, _batch): (Life, Handle, Handle, u64, u32),
+    (life, input, output, state, ..): (Life, Handle, Handle, u64, u32, u32),
     handlers: &Handlers,
 ) -> Result<(), Status> {
     block.enter(life)?;
@@ -177,7 +177,7 @@ fn call_loop(
     let mut poller = Poller { requests, replies, turns, copy: 0 };
     loop {
         // One thread plays each of the warps in turn, so it is always its turn.
-        poller.copy = turns.load(CLAIMED) as usize % CALL_POLLERS;
+        poller.copy = turns.load(CLAIMED) as usize % CALL_COPIES;
         let call = block.wait(true, || poller.claim())?;
         assert!(poller.is_turn_of(&call));
         poller.serve(call, |request, reply| {

@@ -45,6 +45,7 @@ constants! {
     RING_RESERVED = 192;
     RING_FREED = 200;
     RING_CLOSERS = 208;
+    RING_READ_AT = 216;
     RING_BYTES = 256;
 
     KIND_SLOTS_IN = 1;
@@ -108,8 +109,11 @@ constants! {
 
     /// The largest message of a word ring: four bytes for each lane of a warp.
     WORD_MESSAGE_BYTES = 128;
-    /// How many warps poll for calls, each on its own copy of the request.
-    CALL_POLLERS = 4;
+    /// How many copies of a request the host writes, and so how many polls are in flight: a power
+    /// of two.
+    CALL_COPIES = 4;
+    /// How many warps take turns to poll. More than the copies, so that one is always ready.
+    CALL_POLLERS = 6;
     /// What a stream handler returns to send nothing.
     EMIT_NOTHING = 0xFFFF_FFFF;
 }

@@ -177,7 +177,7 @@ impl Shape {
         if get(RING_ORDERS) != get(RING_MAP) {
             shape.for_transfer(1)
         } else if get(RING_COPY_STRIDE) != 0 {
-            shape.with_copies(CALL_POLLERS)
+            shape.with_copies(CALL_COPIES)
         } else {
             shape
         }

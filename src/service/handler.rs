@@ -2,7 +2,7 @@
 
 use crate::memory::{DeviceMemory, read_device};
 use crate::protocol::Kind;
-use crate::protocol::layout::CALL_POLLERS;
+use crate::protocol::layout::{CALL_COPIES, CALL_POLLERS};
 use crate::resident::word_shape;
 use crate::{
     Caller, Context, DeviceBuffer, Error, Grid, Kernel, Module, Options, Receiver, Result, Sender,
@@ -38,8 +38,8 @@ pub struct Handler {
     options: Options,
 }
 
-/// How much of its input the stream loop takes at once. It has to fit in a multiprocessor's cache.
-const BATCH_BYTES: usize = 64 << 10;
+/// How much of its input the stream loop fetches at once. It has to fit in a multiprocessor's cache.
+const CACHED_BYTES: usize = 64 << 10;
 
 impl Handler {
     /// The handler that `module` was linked with: no state, 256 threads, and a kernel that parks.
@@ -83,7 +83,7 @@ impl Handler {
         &self,
         in_flight: usize,
     ) -> Result<Caller<Request, Reply>> {
-        let requests = word_shape::<Request>(Kind::WordsIn, in_flight)?.with_copies(CALL_POLLERS);
+        let requests = word_shape::<Request>(Kind::WordsIn, in_flight)?.with_copies(CALL_COPIES);
         let replies = word_shape::<Reply>(Kind::WordsOut, in_flight)?;
         let function = self.module.function(ptx::CALL_ENTRY)?;
         let names = ["the size of a request", "the size of a reply"];
@@ -116,11 +116,12 @@ impl Handler {
             Err(error) => return Err(error),
         }
         let stride = input.shape::<In>(Kind::SlotsIn)?.stride;
-        let batch = (BATCH_BYTES / stride).clamp(1, self.threads.clamp(1, 32) as usize) as u32;
+        // At most half of the ring, so that the host fills the other half meanwhile.
+        let (batch, cached) = (input.count.div_ceil(2), CACHED_BYTES.div_ceil(stride));
         let function = self.module.function(ptx::STREAM_ENTRY)?;
         let (kernel, state) = self.kernel()?;
         let (sender, receiver) = (kernel.sender(input)?, kernel.receiver(output)?);
-        let args = (sender.handle(), receiver.handle(), state, batch);
+        let args = (sender.handle(), receiver.handle(), state, batch as u32, cached as u32);
         // SAFETY: these are the loop's parameters and launch shape; the handler is the caller's.
         unsafe { kernel.prepare(&function, self.grid(self.threads), args) }?;
         Ok((sender, receiver))

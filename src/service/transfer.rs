@@ -6,11 +6,11 @@ use crate::{Context, DeviceBuffer, Error, Grid, Kernel, Options, Refused, Result
 use std::ops::Range;
 
 /// Blocks in all lanes together that keep the link full while some of them poll or release.
-const BLOCKS: usize = 16;
+const BLOCKS: usize = 8;
 /// Below this many bytes a slot for each, more blocks would only repeat each other's polls.
 const SLOT_BYTES_A_BLOCK: usize = 512;
 /// How much a block moves between two releases, if the ring is large enough.
-const BATCH_BYTES: usize = 256 << 10;
+const BATCH_BYTES: usize = 1 << 20;
 const MAX_THREADS: usize = 1024;
 
 /// An upload kernel, and a sender for each of its lanes. They have no target yet.
