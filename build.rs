@@ -16,7 +16,7 @@ fn main() -> io::Result<()> {
         ("library", LIBRARY.to_vec()),
         ("call_loop", [LIBRARY, &["call_loop"]].concat()),
         ("stream_loop", [LIBRARY, &["stream_handler", "stream_loop"]].concat()),
-        ("built_in", vec!["life", "slots_out", "upload", "download", "echo", "stream_loop"]),
+        ("built_in", vec!["life", "upload", "download", "echo", "stream_loop"]),
     ] {
         let mut text = HEADER.to_owned();
         for part in parts {
