@@ -30,16 +30,18 @@ constexpr u32 EMIT_NOTHING = 0xFFFFFFFF;
 constexpr u32 WORD_MESSAGE_BYTES = 128;
 
 struct RawSlot {
-    void* data;
-    u32 length;  // in bytes: of the message received, or of the room reserved
-    u32 ticket;
-    Status status;
+    void* data;  // at byte 0
+    u32 length;  // at byte 8; in bytes, of the message received or of the room reserved
+    u32 ticket;  // at byte 12
+    Status status;  // at byte 16
 };
 
 struct RawValue {
-    u64 bits;
-    Status status;
+    u64 bits;  // at byte 0
+    Status status;  // at byte 8
 };
+
+static_assert(sizeof(RawSlot) == 24 && sizeof(RawValue) == 16, "the library returns these sizes");
 
 }  // namespace pinring
 

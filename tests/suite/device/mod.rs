@@ -4,6 +4,7 @@
 
 mod calls;
 mod events;
+mod foreign;
 mod linking;
 mod signals;
 mod slots;
@@ -30,6 +31,7 @@ pub fn cases() -> Vec<Case> {
         statuses::cases,
         streams::cases,
         linking::cases,
+        foreign::cases,
     ];
     let everyday = topics.iter().flat_map(|topic| topic()).map(|case| case.deadline(15));
     everyday.chain(calls::long_cases()).chain(events::long_cases()).collect()
