@@ -41,8 +41,8 @@ impl Item {
 
 fn items() -> Vec<Item> {
     let item = |names, groups, run: Run| Item { names, groups, run };
-    let rates = RATES.iter().map(|&(name, groups, set_up)| {
-        item(name, groups, Box::new(move |rig| measure::rate(name, set_up(rig)?)))
+    let rates = RATES.iter().map(|&(name, groups, amount, set_up)| {
+        item(name, groups, Box::new(move |rig| measure::rate(name, amount, set_up(rig)?)))
     });
     let round_trips = ROUND_TRIPS.iter().map(|&(name, groups, detail, set_up)| {
         item(name, groups, Box::new(move |rig| measure::round_trip(name, detail, set_up(rig)?)))

@@ -1,12 +1,12 @@
 //! Repeating a trial, and reporting its rate or its times.
 
 use crate::report::{Distribution, figure};
-use crate::workloads::catalog::Detail;
-use crate::workloads::{Amount, Load, Result, Trial};
+use crate::workloads::catalog::{Amount, Detail};
+use crate::workloads::{Result, Trial};
 use std::time::{Duration, Instant};
 
 /// After a warm-up, the median of five trials, or of three slow ones.
-pub fn rate(name: &str, (amount, mut trial): Load) -> Result<()> {
+pub fn rate(name: &str, amount: Amount, mut trial: Trial) -> Result<()> {
     let start = Instant::now();
     trial()?;
     let repeats = if start.elapsed() < Duration::from_millis(200) { 5 } else { 3 };

@@ -1,36 +1,47 @@
 //! The workloads that are repeated, by name. Each baseline comes before what is held against it.
 
 use super::calls::{self, WORDS};
+use super::data::BYTES;
 use super::data::Memory::{Pageable, Pinned};
-use super::stream::{self, SLOT};
-use super::{Load, Result, Rig, Trial, events, flag, launches, memcpy, memory, rings, sums};
+use super::stream::{self, IN_PLACE_SLOTS, MISALIGNED, SLOT};
+use super::{Result, Rig, Trial, events, flag, launches, memcpy, memory, rings, sums};
+use Amount::{Bytes, Messages};
 
-/// A name, the scorecard's groups that need it, and how to set it up.
-pub type Rate = (&'static str, &'static str, fn(&mut Rig) -> Result<Load<'_>>);
+pub type SetUp = fn(&mut Rig) -> Result<Trial<'_>>;
 
-pub const RATES: &[Rate] = &[
-    ("memcpy.pinned.up", "stream memory", |rig| memcpy::up(rig, Pinned)),
-    ("memcpy.pinned.down", "stream", |rig| memcpy::down(rig, Pinned)),
-    ("memcpy.pageable.up", "stream", |rig| memcpy::up(rig, Pageable)),
-    ("memcpy.pageable.down", "stream", |rig| memcpy::down(rig, Pageable)),
-    ("memcpy.staged.2m", "stream", memcpy::staged_2m),
-    ("memcpy.staged.4k", "stream", memcpy::staged_4k),
-    ("memcpy.staged.64b", "stream", memcpy::staged_64b),
-    ("up.in_place", "stream", |rig| stream::up_in_place(rig, SLOT)),
-    ("up.misaligned", "stream", |rig| stream::up_in_place(rig, SLOT - 3)),
-    ("down.in_place", "stream", stream::down_in_place),
-    ("up.pageable", "stream", stream::up_pageable),
-    ("down.pageable", "stream", stream::down_pageable),
-    ("up.slice", "stream", stream::up_slice),
-    ("down.slice", "stream", stream::down_slice),
-    ("up.one_thread", "stream", stream::up_one_thread),
-    ("up.64b", "stream", stream::up_64b),
-    ("up.4k", "stream kernels", stream::up_4k),
-    ("handler.4k", "kernels", sums::handler_4k),
-    ("events.release_each", "latency", events::release_each),
-    ("events", "latency", events::emitted),
-    ("zero_copy", "memory", memory::zero_copy),
-    ("tiles", "memory", memory::tiles),
+/// How much one trial moves.
+#[derive(Clone, Copy)]
+pub enum Amount {
+    Bytes(usize),
+    Messages(usize),
+}
+
+/// Each row starts with a name, and the scorecard's groups that need it.
+pub const RATES: &[(&str, &str, Amount, SetUp)] = &[
+    ("memcpy.pinned.up", "stream memory", Bytes(BYTES), |rig| memcpy::up(rig, Pinned)),
+    ("memcpy.pinned.down", "stream", Bytes(BYTES), |rig| memcpy::down(rig, Pinned)),
+    ("memcpy.pageable.up", "stream", Bytes(BYTES), |rig| memcpy::up(rig, Pageable)),
+    ("memcpy.pageable.down", "stream", Bytes(BYTES), |rig| memcpy::down(rig, Pageable)),
+    ("memcpy.staged.2m", "stream", Bytes(BYTES), memcpy::staged_2m),
+    ("memcpy.staged.4k", "stream", Bytes(memcpy::STAGED_4K_BYTES), memcpy::staged_4k),
+    ("memcpy.staged.64b", "stream", Messages(memcpy::STAGED_MESSAGES), memcpy::staged_64b),
+    ("up.in_place", "stream", Bytes(BYTES), |rig| stream::up_in_place(rig, SLOT)),
+    ("up.misaligned", "stream", Bytes(IN_PLACE_SLOTS * MISALIGNED), |rig| {
+        stream::up_in_place(rig, MISALIGNED)
+    }),
+    ("down.in_place", "stream", Bytes(BYTES), stream::down_in_place),
+    ("up.pageable", "stream", Bytes(BYTES), stream::up_pageable),
+    ("down.pageable", "stream", Bytes(BYTES), stream::down_pageable),
+    ("up.slice", "stream", Bytes(BYTES), stream::up_slice),
+    ("down.slice", "stream", Bytes(BYTES), stream::down_slice),
+    ("up.one_thread", "stream", Bytes(BYTES), stream::up_one_thread),
+    ("up.64b", "stream", Messages(stream::MESSAGES_64B), stream::up_64b),
+    ("up.4k", "stream kernels", Bytes(BYTES), stream::up_4k),
+    ("handler.4k", "kernels", Bytes(BYTES), sums::handler_4k),
+    ("events.release_each", "latency", Messages(events::COUNT), events::release_each),
+    ("events", "latency", Messages(events::COUNT), events::emitted),
+    ("zero_copy", "memory", Bytes(memory::MAPPED_BYTES), memory::zero_copy),
+    ("tiles", "memory", Bytes(memory::VOLUME_BYTES), memory::tiles),
 ];
 
 /// How much of a round trip's distribution the scorecard gives.
@@ -42,10 +53,8 @@ pub enum Detail {
     AlsoPaused,
 }
 
-pub type RoundTrip = (&'static str, &'static str, Detail, fn(&mut Rig) -> Result<Trial<'_>>);
-
 /// Messages have 64 bytes each way, unless the name gives another size.
-pub const ROUND_TRIPS: &[RoundTrip] = &[
+pub const ROUND_TRIPS: &[(&str, &str, Detail, SetUp)] = &[
     ("flag", "latency", Detail::AlsoPaused, flag::flag),
     ("call", "latency kernels", Detail::AlsoPaused, calls::call::<WORDS>),
     ("handler", "kernels", Detail::Percentiles, calls::handler),

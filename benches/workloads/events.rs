@@ -1,18 +1,18 @@
 //! Events of 16 bytes, from 2,048 GPU threads to one host thread.
 
 use super::raw::{SharedWords, spin_until};
-use super::{Amount, Load, Result, Rig, expect, timed};
+use super::{Result, Rig, Trial, expect, timed};
 use pinring::{Grid, Options, Slots};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 const GRID: Grid = Grid::new(8, 256);
-const COUNT: usize = 16 << 20;
+pub const COUNT: usize = 16 << 20;
 const ROOM: usize = 64 << 10;
 
 /// The kernel calls `emit`. The host checks that each event's halves agree, and that the numbers
 /// add up to those of all the events, once each.
-pub fn emitted(rig: &mut Rig) -> Result<Load<'_>> {
+pub fn emitted(rig: &mut Rig) -> Result<Trial<'_>> {
     let function = rig.whole("emit_events")?;
     let trial = move || {
         let kernel = function.context().kernel(Options::once())?;
@@ -32,11 +32,11 @@ pub fn emitted(rig: &mut Rig) -> Result<Load<'_>> {
         expect("the bits in which all events' halves differ", complementary, u64::MAX)?;
         expect("the sum of the events' numbers", sum, (1..=COUNT as u64).sum()).map(|()| time)
     };
-    Ok((Amount::Messages(COUNT), Box::new(trial)))
+    Ok(Box::new(trial))
 }
 
 /// The baseline: one releasing store for each event.
-pub fn release_each(rig: &mut Rig) -> Result<Load<'_>> {
+pub fn release_each(rig: &mut Rig) -> Result<Trial<'_>> {
     let (function, gpu) = (rig.baseline("release_each")?, &rig.gpu);
     let (stream, each) = (gpu.stream()?, COUNT as u32 / (GRID.blocks[0] * GRID.threads[0]));
     let trial = move || {
@@ -51,7 +51,7 @@ pub fn release_each(rig: &mut Rig) -> Result<Load<'_>> {
         stream.synchronize()?;
         time
     };
-    Ok((Amount::Messages(COUNT), Box::new(trial)))
+    Ok(Box::new(trial))
 }
 
 /// Waits for each event to be whole and right, and hands room back in large steps.

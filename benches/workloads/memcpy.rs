@@ -2,15 +2,20 @@
 
 use super::data::{BYTES, Memory, PIECE, THREADS, share_out};
 use super::raw::ok;
-use super::{Amount, Load, Result, Rig, Trial};
+use super::stream::{SLOTS_4K, SLOTS_64B};
+use super::{Result, Rig, Trial};
 use pinring::sys::CUstream;
 use pinring::{Context, Event, MappedBuffer, Slots, Stream};
 
+/// Small copies are slow, so these trials move less.
+pub const STAGED_4K_BYTES: usize = BYTES / 8;
+pub const STAGED_MESSAGES: usize = 32 << 10;
+
 /// One `cuMemcpyHtoD` of everything.
-pub fn up(rig: &mut Rig, from: Memory) -> Result<Load<'_>> {
+pub fn up(rig: &mut Rig, from: Memory) -> Result<Trial<'_>> {
     let (to, data) = (rig.gpu.zeros::<u8>(BYTES)?, rig.data()?);
     data.pin_source()?;
-    let trial = data.uploading(to.view(), BYTES, move |data| {
+    data.uploading(to.view(), BYTES, move |data| {
         let from = match from {
             Memory::Pinned => data.pinned.as_ptr(),
             Memory::Pageable => data.source.as_ptr(),
@@ -22,32 +27,28 @@ pub fn up(rig: &mut Rig, from: Memory) -> Result<Load<'_>> {
             // A copy from pageable memory may return before the last of it has arrived.
             ok(api.cuStreamSynchronize(CUstream::NULL))
         }
-    })?;
-    Ok((Amount::Bytes(BYTES), trial))
+    })
 }
 
 /// One `cuMemcpyDtoH` of everything.
-pub fn down(rig: &mut Rig, to: Memory) -> Result<Load<'_>> {
-    let trial = rig.data()?.downloading(to, |from, to| {
+pub fn down(rig: &mut Rig, to: Memory) -> Result<Trial<'_>> {
+    rig.data()?.downloading(to, |from, to| {
         let api = from.context().driver().api();
         // SAFETY: both buffers are that long.
         ok(unsafe { api.cuMemcpyDtoH_v2(to.as_mut_ptr().cast(), from.view().address(), BYTES) })
-    })?;
-    Ok((Amount::Bytes(BYTES), trial))
+    })
 }
 
-pub fn staged_2m(rig: &mut Rig) -> Result<Load<'_>> {
-    Ok((Amount::Bytes(BYTES), staged(rig, THREADS, Slots { count: 4, len: 2 << 20 }, BYTES)?))
+pub fn staged_2m(rig: &mut Rig) -> Result<Trial<'_>> {
+    staged(rig, THREADS, Slots { count: 4, len: 2 << 20 }, BYTES)
 }
 
-pub fn staged_4k(rig: &mut Rig) -> Result<Load<'_>> {
-    let bytes = BYTES / 8;
-    Ok((Amount::Bytes(bytes), staged(rig, THREADS, Slots { count: 256, len: 4 << 10 }, bytes)?))
+pub fn staged_4k(rig: &mut Rig) -> Result<Trial<'_>> {
+    staged(rig, THREADS, SLOTS_4K, STAGED_4K_BYTES)
 }
 
-pub fn staged_64b(rig: &mut Rig) -> Result<Load<'_>> {
-    let (slots, messages) = (Slots { count: 16 << 10, len: 64 }, 32 << 10);
-    Ok((Amount::Messages(messages), staged(rig, 1, slots, messages * slots.len)?))
+pub fn staged_64b(rig: &mut Rig) -> Result<Trial<'_>> {
+    staged(rig, 1, SLOTS_64B, STAGED_MESSAGES * SLOTS_64B.len)
 }
 
 /// Each thread copies pageable memory into pinned slots, and queues a copy for each slot.

@@ -4,27 +4,29 @@
 #[allow(dead_code, reason = "benchmarks have no use for the stand-in")]
 mod sum;
 
-use super::{Amount, Load, Result, Rig, expect, timed};
+use super::{Result, Rig, Trial, expect, timed};
 use pinring::{Context, DeviceBuffer, Mapped, MappedBuffer, Stream, Volume};
 use std::thread;
 
+pub const MAPPED_BYTES: usize = 4 << 30;
+pub const VOLUME_BYTES: usize = VOLUME[0] * VOLUME[1] * VOLUME[2] * size_of::<f32>();
+
 /// A kernel sums 4 GiB of mapped memory.
-pub fn zero_copy(rig: &mut Rig) -> Result<Load<'_>> {
-    const BYTES: usize = 4 << 30;
-    let ((data, expected), mut sum) = (sum::sample(&rig.gpu, BYTES)?, sum::Sum::new(&rig.gpu)?);
+pub fn zero_copy(rig: &mut Rig) -> Result<Trial<'_>> {
+    let ((data, expected), mut sum) =
+        (sum::sample(&rig.gpu, MAPPED_BYTES)?, sum::Sum::new(&rig.gpu)?);
     let trial = move || timed(|| expect("the kernel's sum", sum.of(&data)?, expected));
-    Ok((Amount::Bytes(BYTES), Box::new(trial)))
+    Ok(Box::new(trial))
 }
 
 /// Four threads copy up the 64 tiles of a 512 MiB volume, four tiles wide.
-pub fn tiles(rig: &mut Rig) -> Result<Load<'_>> {
+pub fn tiles(rig: &mut Rig) -> Result<Trial<'_>> {
     let mut tiles = Tiles::new(&rig.gpu)?;
-    let bytes = size_of_val(&tiles.volume[..]);
     let trial = move || {
         let time = timed(|| tiles.run())?;
         tiles.check().map(|()| time)
     };
-    Ok((Amount::Bytes(bytes), Box::new(trial)))
+    Ok(Box::new(trial))
 }
 
 struct Tiles {

@@ -27,15 +27,6 @@ pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + S
 /// Does the work once and says how long that took. Preparing and checking are not in that time.
 pub type Trial<'a> = Box<dyn FnMut() -> Result<Duration> + 'a>;
 
-/// A trial, and how much it moves.
-pub type Load<'a> = (Amount, Trial<'a>);
-
-#[derive(Clone, Copy)]
-pub enum Amount {
-    Bytes(usize),
-    Messages(usize),
-}
-
 /// The GPU, and what workloads share because it is slow to make.
 pub struct Rig {
     pub gpu: Context,

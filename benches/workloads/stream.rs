@@ -1,7 +1,7 @@
 //! Transfers through slot rings.
 
 use super::data::{BYTES, Memory, THREADS, word};
-use super::{Amount, Load, Result, Rig, expect, timed};
+use super::{Result, Rig, Trial, expect, timed};
 use pinring::{DeviceBuffer, Options, Slots, WriteBatch};
 use std::io::Write;
 
@@ -9,15 +9,20 @@ pub const SLOT: usize = 64 << 10;
 const IN_PLACE: Slots = Slots { count: 128, len: SLOT };
 const IN_PLACE_BATCH: usize = 8;
 pub const SLOTS_4K: Slots = Slots { count: 256, len: 4 << 10 };
+pub const SLOTS_64B: Slots = Slots { count: 16 << 10, len: 64 };
+pub const MESSAGES_64B: usize = BYTES / 8 / SLOTS_64B.len;
+/// How many slots are sent in place, and an odd length for each.
+pub const IN_PLACE_SLOTS: usize = BYTES / SLOT;
+pub const MISALIGNED: usize = SLOT - 3;
 
 /// One thread sends `len` bytes of each slot, which it has filled beforehand. Unless that is a
 /// multiple of 16, nearly every message lands at a misaligned address.
-pub fn up_in_place(rig: &mut Rig, len: usize) -> Result<Load<'_>> {
-    let (bytes, lap) = (BYTES / SLOT * len, IN_PLACE.count * len);
+pub fn up_in_place(rig: &mut Rig, len: usize) -> Result<Trial<'_>> {
+    let (bytes, lap) = (IN_PLACE_SLOTS * len, IN_PLACE.count * len);
     let mut upload = rig.gpu.upload(rig.gpu.zeros::<u8>(bytes)?, IN_PLACE)?;
     let data = rig.data()?;
     data.source[..lap].chunks(len).try_for_each(|message| upload.send(message))?;
-    let trial = data.uploading(upload.buffer()?.view(), lap, move |_| {
+    data.uploading(upload.buffer()?.view(), lap, move |_| {
         upload.seek(0)?;
         while upload.remaining() > 0 {
             let batch = upload.reserve(IN_PLACE_BATCH.min(upload.remaining() / len))?;
@@ -25,13 +30,12 @@ pub fn up_in_place(rig: &mut Rig, len: usize) -> Result<Load<'_>> {
             batch.commit(&[len; IN_PLACE_BATCH][..count])?;
         }
         Ok(upload.flush()?)
-    })?;
-    Ok((Amount::Bytes(bytes), trial))
+    })
 }
 
 /// One thread receives every slot, and looks at its first and last word. One pass beforehand
 /// checks every byte.
-pub fn down_in_place(rig: &mut Rig) -> Result<Load<'_>> {
+pub fn down_in_place(rig: &mut Rig) -> Result<Trial<'_>> {
     let data = rig.data()?;
     let from = data.on_device()?;
     let mut download = data.gpu.download(from, IN_PLACE)?;
@@ -50,21 +54,21 @@ pub fn down_in_place(rig: &mut Rig) -> Result<Load<'_>> {
         }
         Ok(())
     };
-    Ok((Amount::Bytes(BYTES), Box::new(move || timed(&mut receive))))
+    Ok(Box::new(move || timed(&mut receive)))
 }
 
-pub fn up_pageable(rig: &mut Rig) -> Result<Load<'_>> {
+pub fn up_pageable(rig: &mut Rig) -> Result<Trial<'_>> {
     let mut copier = rig.gpu.copier();
     up_by(rig, move |from, to| copier.upload(from, to, 0))
 }
 
-pub fn up_4k(rig: &mut Rig) -> Result<Load<'_>> {
+pub fn up_4k(rig: &mut Rig) -> Result<Trial<'_>> {
     let mut copier = rig.gpu.copier_with(THREADS, SLOTS_4K, Options::default())?;
     up_by(rig, move |from, to| copier.upload(from, to, 0))
 }
 
 /// The one-call form, which pins and frees its rings each time.
-pub fn up_slice(rig: &mut Rig) -> Result<Load<'_>> {
+pub fn up_slice(rig: &mut Rig) -> Result<Trial<'_>> {
     let gpu = rig.gpu.clone();
     up_by(rig, move |from, to| gpu.upload_slice(from, to, 0))
 }
@@ -72,56 +76,52 @@ pub fn up_slice(rig: &mut Rig) -> Result<Load<'_>> {
 fn up_by(
     rig: &mut Rig,
     mut copy: impl FnMut(&[u8], &mut DeviceBuffer<u8>) -> pinring::Result<()> + 'static,
-) -> Result<Load<'_>> {
+) -> Result<Trial<'_>> {
     let mut to = rig.gpu.zeros(BYTES)?;
-    let trial =
-        rig.data()?.uploading(to.view(), BYTES, move |data| Ok(copy(&data.source, &mut to)?));
-    Ok((Amount::Bytes(BYTES), trial?))
+    rig.data()?.uploading(to.view(), BYTES, move |data| Ok(copy(&data.source, &mut to)?))
 }
 
-pub fn down_pageable(rig: &mut Rig) -> Result<Load<'_>> {
+pub fn down_pageable(rig: &mut Rig) -> Result<Trial<'_>> {
     let mut copier = rig.gpu.copier();
     down_by(rig, move |from, to| Ok(copier.download(from, 0, to)?))
 }
 
 /// The one-call form.
-pub fn down_slice(rig: &mut Rig) -> Result<Load<'_>> {
+pub fn down_slice(rig: &mut Rig) -> Result<Trial<'_>> {
     down_by(rig, |from, to| Ok(from.context().download_slice(from, 0, to)?))
 }
 
 fn down_by(
     rig: &mut Rig,
     copy: impl FnMut(&DeviceBuffer<u8>, &mut [u8]) -> Result<()> + 'static,
-) -> Result<Load<'_>> {
-    Ok((Amount::Bytes(BYTES), rig.data()?.downloading(Memory::Pageable, copy)?))
+) -> Result<Trial<'_>> {
+    rig.data()?.downloading(Memory::Pageable, copy)
 }
 
 /// One thread writes everything through `io::Write`.
-pub fn up_one_thread(rig: &mut Rig) -> Result<Load<'_>> {
+pub fn up_one_thread(rig: &mut Rig) -> Result<Trial<'_>> {
     let mut upload = rig.gpu.upload(rig.gpu.zeros::<u8>(BYTES)?, Slots { count: 16, len: SLOT })?;
-    let trial = rig.data()?.uploading(upload.buffer()?.view(), BYTES, move |data| {
+    rig.data()?.uploading(upload.buffer()?.view(), BYTES, move |data| {
         upload.seek(0)?;
         upload.write_all(&data.source)?;
         Ok(upload.flush()?)
-    })?;
-    Ok((Amount::Bytes(BYTES), trial))
+    })
 }
 
 /// One thread copies messages of 64 bytes into a slot each, and commits them in batches.
-pub fn up_64b(rig: &mut Rig) -> Result<Load<'_>> {
-    const LEN: usize = 64;
+pub fn up_64b(rig: &mut Rig) -> Result<Trial<'_>> {
+    const LEN: usize = SLOTS_64B.len;
     const BATCH: usize = 256;
-    let (slots, bytes) = (Slots { count: 16 << 10, len: LEN }, BYTES / 8);
-    let mut upload = rig.gpu.upload(rig.gpu.zeros::<u8>(bytes)?, slots)?;
-    let trial = rig.data()?.uploading(upload.buffer()?.view(), bytes, move |data| {
+    let bytes = MESSAGES_64B * LEN;
+    let mut upload = rig.gpu.upload(rig.gpu.zeros::<u8>(bytes)?, SLOTS_64B)?;
+    rig.data()?.uploading(upload.buffer()?.view(), bytes, move |data| {
         upload.seek(0)?;
         let mut rest = data.source[..bytes].as_chunks().0;
         while !rest.is_empty() {
             send_some::<LEN, BATCH>(upload.reserve(BATCH)?, &mut rest)?;
         }
         Ok(upload.flush()?)
-    })?;
-    Ok((Amount::Messages(bytes / LEN), trial))
+    })
 }
 
 /// Sends as many from the front of `messages` as the batch, of at most `BATCH` slots, has room for.

@@ -1,8 +1,8 @@
 //! Slots that a linked stream handler sums.
 
-use super::data::{BYTES, PIECE, THREADS, share_out};
+use super::data::{PIECE, THREADS, share_out};
 use super::stream::{SLOTS_4K, send_some};
-use super::{Amount, Load, Result, Rig, expect, timed};
+use super::{Result, Rig, Trial, expect, timed};
 use pinring::{Handler, Receiver, Sender, Slots, ptx};
 
 const LEN: usize = SLOTS_4K.len;
@@ -11,7 +11,7 @@ const BATCH: usize = 16;
 const SUMS: Slots = Slots { count: 2 * SLOTS_4K.count, len: 1 };
 
 /// Each thread copies pageable memory to a handler of its own, and collects the sums.
-pub fn handler_4k(rig: &mut Rig) -> Result<Load<'_>> {
+pub fn handler_4k(rig: &mut Rig) -> Result<Trial<'_>> {
     let module = rig.link(&[ptx::STREAM_LOOP, include_str!("../kernels/sum_handler.ptx")])?;
     // SAFETY: the handler has its 256 threads, and touches only its two slots.
     let lanes = (0..THREADS).map(|_| unsafe { Handler::new(&module).stream(SLOTS_4K, SUMS) });
@@ -25,7 +25,7 @@ pub fn handler_4k(rig: &mut Rig) -> Result<Load<'_>> {
         let wrong = sums.iter().zip(&expected).position(|(found, expected)| found != expected);
         expect("the first slot with a wrong sum", wrong, None).map(|()| time)
     };
-    Ok((Amount::Bytes(BYTES), Box::new(trial)))
+    Ok(Box::new(trial))
 }
 
 fn sum(message: &[u8; LEN]) -> u32 {
