@@ -1,6 +1,7 @@
 //! Every way in which each waiting function of the library can fail.
 
 use super::*;
+use bytemuck::Contiguous;
 use pinring::{Grid, Handle, Kernel, Life, Slots, View};
 use std::any::Any;
 
@@ -9,7 +10,8 @@ pub fn cases() -> Vec<Case> {
 }
 
 /// In the order of `Call` in `whole.cu`.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[repr(u32)]
+#[derive(Clone, Copy, Debug, PartialEq, Contiguous)]
 enum Call {
     Recv,
     BlockRecv,
@@ -24,18 +26,6 @@ enum Call {
 }
 use Call::*;
 
-const CALLS: [Call; 10] = [
-    Recv,
-    BlockRecv,
-    WordRecv,
-    Reserve,
-    BlockReserve,
-    Emit,
-    WordRoom,
-    WordSend,
-    WordSendRelease,
-    SignalWait,
-];
 const SLOTS: Slots = Slots { count: 2, len: 32 };
 
 impl Call {
@@ -80,7 +70,7 @@ fn repeat_call(
     block.enter(life)?;
     let (wait, mut tally) = (wait != 0, Tally::default());
     while tally.sent < 100 && tally.last_failure == 0 {
-        let outcome = match CALLS[call as usize] {
+        let outcome = match Call::from_integer(call).expect("a call") {
             Recv | BlockRecv => block.recv::<u32>(handle, wait).map(drop),
             WordRecv => block.word_recv::<u32>(handle, wait).map(drop),
             Reserve | BlockReserve | Emit => block.send(handle, &[0u32], wait),
@@ -102,7 +92,7 @@ fn provoke(rig: &Rig, status: Status, options: Options) -> Outcome {
     // SAFETY: the stand-in has the kernel's parameters.
     let (gpu, function) = unsafe { whole(rig, "repeat_call", repeat_call) }?;
     let is_refused = status == Status::Refused;
-    for call in CALLS {
+    for call in (0..).map_while(Call::from_integer) {
         if call == SignalWait && (is_refused || status == Status::Closed) {
             continue;
         }
