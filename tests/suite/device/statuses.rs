@@ -11,6 +11,7 @@ pub fn cases() -> Vec<Case> {
 
 /// In the order of `Call` in `whole.cu`.
 #[repr(u32)]
+#[allow(dead_code, reason = "they are made from their numbers")]
 #[derive(Clone, Copy, Debug, PartialEq, Contiguous)]
 enum Call {
     Recv,
