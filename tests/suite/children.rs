@@ -19,31 +19,15 @@ pub fn cases() -> Vec<Case> {
     ]
 }
 
-fn a_forked_child_cannot_use_or_free_a_handle(rig: &Rig) -> Outcome {
-    let monitor = Monitor::new(plain::stand_ins(Loopback::new()));
-    let gpu = if rig.is_gpu() { rig.gpu() } else { monitor.driver().context(0)? };
-    let (plain, stream, data) = (Plain::load(&gpu)?, gpu.stream()?, gpu.buffer(&[4])?);
-    let (event, calls) = (stream.record()?, monitor.calls());
-    // SAFETY: the child takes no lock that another thread may hold, and leaves by `_exit`.
+/// Runs `checks` on a forked child's copy of `handles`, and returns the parent's. The checks take no
+/// lock that another thread may hold.
+pub fn in_a_fork<T>(handles: T, checks: impl FnOnce(T)) -> Outcome<T> {
+    // SAFETY: see above, and the child leaves by `_exit`.
     let child = unsafe { libc::fork() };
     if child == 0 {
-        let checks = AssertUnwindSafe(|| {
-            let errors = [
-                gpu.driver().context(0).err(),
-                gpu.stream().err(),
-                gpu.load(plain::PTX).err(),
-                plain.mix(&stream, &data, 0, 0).err(),
-                stream.is_done().err(),
-                event.synchronize().err(),
-                data.to_vec().err(),
-            ];
-            assert_eq!(errors, [const { Some(Error::Forked) }; 7]);
-            assert!(!rig.is_gpu() || Context::new(0).err() == Some(Error::Forked));
-            drop((plain, stream, data, event, gpu));
-            assert_eq!(monitor.calls(), calls);
-        });
+        let has_failed = panic::catch_unwind(AssertUnwindSafe(|| checks(handles))).is_err();
         // SAFETY: always allowed.
-        unsafe { libc::_exit(panic::catch_unwind(checks).is_err().into()) };
+        unsafe { libc::_exit(has_failed.into()) };
     }
     let mut status = 0;
     // SAFETY: the pointer is to a local.
@@ -51,6 +35,30 @@ fn a_forked_child_cannot_use_or_free_a_handle(rig: &Rig) -> Outcome {
         return Err(io::Error::last_os_error().into());
     }
     assert_eq!(status, 0, "the forked child failed");
+    Ok(handles)
+}
+
+fn a_forked_child_cannot_use_or_free_a_handle(rig: &Rig) -> Outcome {
+    let monitor = Monitor::new(plain::stand_ins(Loopback::new()));
+    let gpu = if rig.is_gpu() { rig.gpu() } else { monitor.driver().context(0)? };
+    let (plain, stream, data) = (Plain::load(&gpu)?, gpu.stream()?, gpu.buffer(&[4])?);
+    let (event, calls) = (stream.record()?, monitor.calls());
+    let (plain, stream, data, ..) = in_a_fork((plain, stream, data, event, gpu), |handles| {
+        let (plain, stream, data, event, gpu) = handles;
+        let errors = [
+            gpu.driver().context(0).err(),
+            gpu.stream().err(),
+            gpu.load(plain::PTX).err(),
+            plain.mix(&stream, &data, 0, 0).err(),
+            stream.is_done().err(),
+            event.synchronize().err(),
+            data.to_vec().err(),
+        ];
+        assert_eq!(errors, [const { Some(Error::Forked) }; 7]);
+        assert!(!rig.is_gpu() || Context::new(0).err() == Some(Error::Forked));
+        drop((plain, stream, data, event, gpu));
+        assert_eq!(monitor.calls(), calls);
+    })?;
     plain.mix(&stream, &data, 10, 2)?;
     stream.synchronize()?;
     assert_eq!(data.to_vec()?, [42]);

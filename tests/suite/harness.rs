@@ -254,7 +254,7 @@ fn child(full_name: &str) -> io::Result<Command> {
 }
 
 /// Ends the process, unless the result is dropped in time.
-fn watchdog(name: String, deadline: Duration) -> impl Sized {
+pub fn watchdog(name: String, deadline: Duration) -> impl Sized {
     let (guard, dropped) = mpsc::channel::<()>();
     thread::spawn(move || {
         if dropped.recv_timeout(deadline) == Err(RecvTimeoutError::Timeout) {

@@ -12,6 +12,7 @@ mod driver;
 mod loopback;
 mod memory;
 mod monitor;
+mod parking;
 mod plain;
 mod stream;
 
@@ -33,6 +34,14 @@ fn main() -> std::process::ExitCode {
         stream::refusals::cases,
         stream::cost::cases,
         device::cases,
+        parking::waking::cases,
+        parking::endings::cases,
+        parking::staying::cases,
+        parking::hazards::cases,
+        parking::faults::cases,
+        parking::failed_calls::cases,
+        parking::processes::cases,
+        parking::cases,
         children::cases,
     ])
 }

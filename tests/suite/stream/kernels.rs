@@ -22,7 +22,6 @@ pub const fn stamp(position: u64, bytes: u64) -> u64 {
 }
 
 #[derive(Clone, Copy)]
-#[allow(dead_code, reason = "the tests of faults are to come")]
 pub enum Ending {
     Return,
     Trap,

@@ -1,0 +1,143 @@
+//! Driver calls that fail in the middle of a ring's life.
+
+use crate::harness::{Case, Outcome, Rig};
+use crate::stream::{FOUR, PATIENCE, drain, watched};
+use pinring::loopback::{Live, Loopback, Monitor};
+use pinring::sys::CUDA_ERROR_UNKNOWN;
+use pinring::{Context, Error, Options, Result, Slots, State};
+use std::collections::HashSet;
+
+pub fn cases() -> Vec<Case> {
+    let cases = cases![
+        each_call_of_an_upload,
+        each_call_of_a_download,
+        each_call_of_an_echo,
+        each_call_of_a_resident_echo,
+        each_call_of_a_copier,
+        each_call_of_a_feed,
+        a_failed_launch_is_permanent,
+        memory_is_leaked_if_the_end_cannot_be_confirmed,
+    ];
+    cases.into_iter().map(Case::loopback_only).collect()
+}
+
+const DATA: [u32; 6] = [1, 2, 3, 4, 5, 6];
+
+/// Fails the first call of a life that returns `DATA`, then the second, and so on.
+fn fail_each(life: fn(&Context) -> Result<Vec<u32>>) -> Outcome {
+    // A destructor has nobody to tell. It makes these calls, and may wake and query the kernel.
+    const IN_DROPS: [&str; 7] = ["Pop", "Free", "Unload", "Destroy", "Release", "Query", "Launch"];
+    let mut reported = HashSet::new();
+    for nth in 1.. {
+        let monitor = Monitor::new(Loopback::new());
+        monitor.fail_nth(nth, CUDA_ERROR_UNKNOWN);
+        let result = monitor.driver().context(0).and_then(|gpu| life(&gpu));
+        let failed = monitor.failed().pop();
+        assert_eq!(monitor.live(), Live::default(), "after {failed:?}, call {nth}");
+        let Some(call) = failed else {
+            assert_eq!(result?, DATA);
+            break;
+        };
+        match result {
+            Ok(data) => assert!(data == DATA && IN_DROPS.iter().any(|word| call.contains(word))),
+            Err(error) => {
+                assert!(error.to_string().contains(call), "{call}: {error}");
+                reported.insert(call);
+            }
+        }
+    }
+    for call in ["cuMemHostAlloc", "cuModuleLoadData", "cuStreamCreate", "cuLaunchKernel"] {
+        assert!(reported.contains(call), "{call} is not among {reported:?}");
+    }
+    Ok(())
+}
+
+fn each_call_of_an_upload(_: &Rig) -> Outcome {
+    fail_each(|gpu| {
+        let mut upload = gpu.upload(gpu.zeros(DATA.len())?, FOUR)?;
+        upload.after(&gpu.stream()?)?;
+        DATA.chunks(1).try_for_each(|message| upload.send(message))?;
+        upload.finish()?.to_vec()
+    })
+}
+
+fn each_call_of_a_download(_: &Rig) -> Outcome {
+    fail_each(|gpu| {
+        let (mut download, mut back) = (gpu.download(gpu.buffer(&DATA)?, FOUR)?, Vec::new());
+        download.after(&gpu.stream()?)?;
+        download.for_each(|message| back.extend_from_slice(message))?;
+        download.finish().map(|_| back)
+    })
+}
+
+fn echo(gpu: &Context, options: Options) -> Result<Vec<u32>> {
+    let (mut sender, mut receiver) = gpu.echo_with(FOUR, options)?;
+    DATA.chunks(1).try_for_each(|message| sender.send(message))?;
+    sender.close()?;
+    let back = drain(&mut receiver)?;
+    receiver.kernel().shutdown(PATIENCE).map(|()| back)
+}
+
+fn each_call_of_an_echo(_: &Rig) -> Outcome {
+    fail_each(|gpu| echo(gpu, Options::parking()))
+}
+
+fn each_call_of_a_resident_echo(_: &Rig) -> Outcome {
+    fail_each(|gpu| echo(gpu, Options::resident()))
+}
+
+fn each_call_of_a_copier(_: &Rig) -> Outcome {
+    fail_each(|gpu| {
+        let mut copier = gpu.copier_with(2, Slots { count: 2, len: 8 }, Options::parking())?;
+        let (mut buffer, mut back) = (gpu.zeros(DATA.len())?, vec![0; DATA.len()]);
+        copier.upload(&DATA, &mut buffer, 0)?;
+        copier.download(&buffer, 0, &mut back).map(|()| back)
+    })
+}
+
+fn each_call_of_a_feed(_: &Rig) -> Outcome {
+    fail_each(|gpu| {
+        let mut feed = gpu.feed(gpu.zeros(3)?, 3, Slots { count: 2, len: 3 })?;
+        let (stream, mut back) = (gpu.stream()?, Vec::new());
+        for part in DATA.chunks(3) {
+            feed.send(part)?;
+            let chunk = feed.recv()?.expect("a chunk is complete");
+            back.extend(chunk.to_vec()?);
+            chunk.hand_back(stream.record()?);
+        }
+        feed.finish().map(|_| back)
+    })
+}
+
+fn a_failed_launch_is_permanent(_: &Rig) -> Outcome {
+    let (monitor, gpu) = watched(Loopback::new())?;
+    let (mut sender, mut receiver) = gpu.echo::<u32>(FOUR)?;
+    sender.send(&[1])?;
+    sender.kernel().join(PATIENCE)?;
+    monitor.fail_every("cuLaunchKernel", CUDA_ERROR_UNKNOWN);
+    let error = sender.send(&[2]).unwrap_err();
+    assert!(matches!(error, Error::Fault { .. }), "{error}");
+    monitor.stop_failing();
+    assert_eq!(*receiver.recv()?, [1]);
+    assert_eq!([&sender.send(&[3]).unwrap_err(), &receiver.recv().unwrap_err()], [&error; 2]);
+    assert_eq!((sender.kernel().state(), monitor.calls_to("cuLaunchKernel")), (State::Faulted, 2));
+    Ok(())
+}
+
+fn memory_is_leaked_if_the_end_cannot_be_confirmed(_: &Rig) -> Outcome {
+    let (monitor, gpu) = watched(Loopback::new())?;
+    let (landing, buffer) = super::Landing::new(&gpu, 1)?;
+    let mut upload = gpu.upload(buffer, FOUR)?;
+    monitor.hold_launches();
+    upload.send(&[1])?;
+    let (stream, before) = (upload.kernel().stream().clone(), monitor.live());
+    let flushed = upload.flush_timeout(std::time::Duration::ZERO);
+    drop(upload);
+    let after = monitor.live();
+    // The kernel starts only now, and finds its ring and its buffer.
+    monitor.release_launches();
+    stream.synchronize()?;
+    assert_eq!((flushed, after), (Err(Error::Timeout { kernel: State::Queued }), before));
+    assert!(landing.has(1) && !landing.is_released());
+    Ok(())
+}
