@@ -10,7 +10,7 @@ pub mod waking;
 
 use crate::harness::{Case, Outcome, Rig};
 use crate::stream::{self, PATIENCE};
-use pinring::{Context, DeviceBuffer, MappedBuffer, Options, sys};
+use pinring::{Context, DeviceBuffer, MappedBuffer, Options};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Acquire};
 use std::thread;
@@ -52,31 +52,26 @@ fn eventually(what: &str, mut has_happened: impl FnMut() -> bool) {
 
 /// Host memory that passes for a device buffer, so that a case sees an upload arrive without a call
 /// to the crate or the driver.
-struct Landing {
-    start: *mut u32,
-    memory: Arc<MappedBuffer<u32>>,
-}
+struct Landing(Arc<MappedBuffer<u32>>);
 
 impl Landing {
     fn new(gpu: &Context, len: u32) -> Outcome<(Self, DeviceBuffer<u32>)> {
-        let (memory, mut address) = (gpu.mapped::<u32>(len as usize)?, 0);
-        let (start, memory, api) = (memory.as_mut_ptr(), Arc::new(memory), gpu.driver().api());
-        // SAFETY: the memory is mapped, and the other pointer is to a local.
-        let find = || unsafe { api.cuMemHostGetDevicePointer_v2(&mut address, start.cast(), 0) };
-        assert_eq!(gpu.with_current(find)?, sys::CUDA_SUCCESS);
+        let memory = Arc::new(gpu.mapped::<u32>(len as usize)?);
+        let address = memory.view_in(gpu)?.address();
         // SAFETY: kernels reach it at that address while it lives, and the host only polls it.
         let buffer = unsafe { gpu.adopt_buffer(address, len as usize, memory.clone()) };
-        Ok((Self { start, memory }, buffer))
+        Ok((Self(memory), buffer))
     }
 
     /// Whether `number` has arrived, in an upload that counts from 1.
     fn has(&self, number: u32) -> bool {
+        let at = self.0.as_mut_ptr().wrapping_add(number as usize - 1);
         // SAFETY: the cases ask for no more numbers than it has room for.
-        unsafe { AtomicU32::from_ptr(self.start.add(number as usize - 1)) }.load(Acquire) == number
+        unsafe { AtomicU32::from_ptr(at) }.load(Acquire) == number
     }
 
     /// Whether the crate has let go of the buffer, as it would free one of its own.
     fn is_released(&self) -> bool {
-        Arc::strong_count(&self.memory) == 1
+        Arc::strong_count(&self.0) == 1
     }
 }
