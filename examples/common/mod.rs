@@ -2,7 +2,9 @@
 
 use pinring::Context;
 use pinring::loopback::Loopback;
-use std::{env, process};
+use std::env;
+use std::fmt::Display;
+use std::process::{self, ExitCode};
 
 /// GPU 0, or else a loopback to which `equip` has added stand-ins for the example's kernels. It
 /// prints which, and why. With `PINRING_REQUIRE_GPU=1`, having no GPU ends the process.
@@ -27,4 +29,12 @@ pub fn open(equip: impl FnOnce(Loopback) -> Loopback) -> Context {
 #[allow(dead_code, reason = "not every example has one")]
 pub fn scale<T>(gpu: &Context, on_gpu: T, on_loopback: T) -> T {
     if gpu.device().name == "loopback" { on_loopback } else { on_gpu }
+}
+
+/// What `main` returns, after it has printed the error if there is one.
+#[allow(dead_code, reason = "not every example takes input")]
+pub fn report(program: &str, result: Result<(), impl Display>) -> ExitCode {
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    eprintln!("{program}: {error}");
+    ExitCode::FAILURE
 }
