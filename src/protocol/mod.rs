@@ -16,6 +16,8 @@ pub(crate) mod loops;
 mod ring;
 pub(crate) mod signal;
 pub(crate) mod slots;
+#[cfg(test)]
+mod tests;
 pub(crate) mod tickets;
 pub(crate) mod words;
 

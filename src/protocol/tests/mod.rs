@@ -1,0 +1,5 @@
+//! Checks of the protocol that need no GPU. `docs/protocol.md` says what each covers.
+
+mod models;
+mod properties;
+mod ptx;

@@ -1,0 +1,127 @@
+//! Shared memory on loom's atomics and cells.
+
+use super::{Flaw, Side};
+use crate::protocol::layout::{MAP_ABANDONED, MAP_CLOSED};
+use crate::protocol::{Edge, Kind, Ring, Shape, Words};
+use loom::cell::UnsafeCell;
+use loom::sync::atomic::Ordering::{self, AcqRel, Acquire, Relaxed, Release, SeqCst};
+use loom::sync::atomic::{AtomicU64, fence};
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+/// One side's view of some words and payloads, each found by its offset.
+///
+/// Each is made when it is first touched. Loom counts that as a write, so it comes before any fork.
+#[derive(Clone)]
+pub struct Memory {
+    words: Rc<RefCell<BTreeMap<usize, Rc<AtomicU64>>>>,
+    payloads: Rc<RefCell<BTreeMap<usize, Rc<UnsafeCell<u64>>>>>,
+    side: Side,
+    flaw: Flaw,
+}
+
+impl Memory {
+    pub fn new(side: Side, flaw: Flaw, words: &[usize], payloads: &[usize]) -> Self {
+        let memory = Self { words: Rc::default(), payloads: Rc::default(), side, flaw };
+        words.iter().for_each(|&at| drop(memory.word(at)));
+        payloads.iter().for_each(|&at| drop(memory.payload(at)));
+        memory
+    }
+
+    pub fn seen_by(&self, side: Side) -> Self {
+        Self { side, ..self.clone() }
+    }
+
+    /// A plain read, which loom checks for races.
+    pub fn read(&self, at: usize) -> u64 {
+        // SAFETY: loom runs one thread at a time.
+        self.payload(at).with(|value| unsafe { *value })
+    }
+
+    /// A plain write, which loom checks for races.
+    pub fn write(&self, at: usize, new: u64) {
+        // SAFETY: loom runs one thread at a time.
+        self.payload(at).with_mut(|value| unsafe { *value = new });
+    }
+
+    fn word(&self, at: usize) -> Rc<AtomicU64> {
+        self.words.borrow_mut().entry(at).or_default().clone()
+    }
+
+    fn payload(&self, at: usize) -> Rc<UnsafeCell<u64>> {
+        self.payloads.borrow_mut().entry(at).or_default().clone()
+    }
+
+    /// `full`, less the half that the flaw takes from this side of `edge`.
+    fn order(&self, edge: Edge, full: Ordering) -> Ordering {
+        let lacks = |flaw: fn(Edge, Side) -> Flaw| self.flaw == flaw(edge, self.side);
+        match full {
+            Acquire if lacks(Flaw::NoAcquire) => Relaxed,
+            Release if lacks(Flaw::NoRelease) => Relaxed,
+            AcqRel if lacks(Flaw::NoAcquire) => Release,
+            AcqRel if lacks(Flaw::NoRelease) => Acquire,
+            SeqCst if lacks(Flaw::WeakFence) => AcqRel,
+            _ => full,
+        }
+    }
+}
+
+impl Words for Memory {
+    fn load(&self, at: usize) -> u64 {
+        self.word(at).load(Relaxed)
+    }
+
+    fn store(&self, at: usize, value: u64) {
+        self.word(at).store(value, Relaxed);
+    }
+
+    fn acquire(&self, edge: Edge, at: usize) -> u64 {
+        self.word(at).load(self.order(edge, Acquire))
+    }
+
+    fn release(&self, edge: Edge, at: usize, value: u64) {
+        self.word(at).store(value, self.order(edge, Release));
+    }
+
+    fn fence(&self, edge: Edge) {
+        fence(self.order(edge, SeqCst));
+    }
+
+    fn update(&self, edge: Option<Edge>, at: usize, change: impl Fn(u64) -> u64) -> u64 {
+        let order = edge.map_or(Relaxed, |edge| self.order(edge, AcqRel));
+        self.word(at).fetch_update(order, Relaxed, |old| Some(change(old))).expect("it is `Some`")
+    }
+}
+
+/// Where every ring starts, so that its second position has wrapped.
+pub const FIRST: u64 = u64::MAX;
+
+/// The position of the message that has `earlier` before it.
+pub fn nth(earlier: usize) -> u64 {
+    FIRST.wrapping_add(earlier as u64)
+}
+
+/// Slots of one byte, or cells of two words.
+pub fn shape(kind: Kind, count: usize) -> Shape {
+    let shape = match kind {
+        Kind::SlotsIn | Kind::SlotsOut => Shape::slots(kind, count, 1, 1),
+        Kind::WordsIn | Kind::WordsOut => Shape::words(kind, count, 8),
+    };
+    Shape { first: FIRST, ..shape.expect("the count is a power of two") }
+}
+
+/// The producer's and the consumer's view of an empty ring. Each slot and order is one payload.
+pub fn ring(shape: Shape, flaw: Flaw) -> (Ring<Memory>, Ring<Memory>) {
+    let payloads = (0..shape.count).flat_map(|k| [shape.payload(nth(k)), shape.order(nth(k))]);
+    let payloads: Vec<_> = payloads.collect();
+    let words = Memory::new(Side::Host, flaw, &[MAP_CLOSED, MAP_ABANDONED], &payloads);
+    let (device, host) =
+        (Ring { words: words.seen_by(Side::Device), shape }, Ring { words, shape });
+    host.init();
+    if matches!(shape.kind, Kind::SlotsIn | Kind::WordsIn) {
+        (host, device)
+    } else {
+        (device, host)
+    }
+}
