@@ -109,6 +109,16 @@ impl End {
         Ok(self)
     }
 
+    /// Fails if the kernel is known to take no more messages. One that gave this ring up before it
+    /// returned did not leave it open.
+    #[inline]
+    pub fn check_reader(&self) -> Result<()> {
+        self.kernel.check().map_err(|error| match error {
+            Error::Exited if self.ring.is_abandoned() => Error::Disconnected,
+            error => error,
+        })
+    }
+
     /// Waits until `poll` finds room.
     #[inline]
     pub fn wait_to_send<R>(

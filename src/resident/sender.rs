@@ -74,7 +74,7 @@ impl RawSender {
     #[inline]
     pub fn room(&mut self, max: usize, wait: Wait) -> Result<usize> {
         Error::at_least("the number of slots in a batch", max, 1)?;
-        self.end.kernel.check()?;
+        self.end.check_reader()?;
         self.end.wait_to_send(wait, || {
             let room = if self.gate.is_open()? { self.producer.room(max)? } else { 0 };
             Ok((room > 0).then_some(room))
@@ -224,7 +224,7 @@ impl<T: Pod> WriteBatch<'_, T> {
     pub fn commit(self, lengths: &[usize]) -> Result<()> {
         Error::at_most("the number of slots to commit", lengths.len(), self.len)?;
         self.raw.check_lengths::<T>(lengths)?;
-        self.raw.end.kernel.check()?;
+        self.raw.end.check_reader()?;
         for len in lengths {
             self.raw.publish(len * size_of::<T>());
         }

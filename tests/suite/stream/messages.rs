@@ -103,9 +103,12 @@ fn the_reader_drains_a_closed_ring_and_then_sees_the_end(rig: &Rig) -> Outcome {
 fn a_writer_learns_that_its_reader_has_gone(rig: &Rig) -> Outcome {
     let (mut sender, receiver) = rig.gpu().echo::<u32>(FOUR)?;
     (0..8).try_for_each(|number| sender.send(&[number]))?;
-    let writer = thread::spawn(move || sender.send(&[8]));
+    let writer = thread::spawn(move || (sender.send(&[8]), sender));
     drop(receiver);
-    assert_eq!(writer.join().expect("the writer panicked"), Err(Error::Disconnected));
+    let (blocked, mut sender) = writer.join().expect("the writer panicked");
+    // The kernel returns as well, which must not change the answer.
+    sender.kernel().join(PATIENCE)?;
+    assert_eq!([blocked, sender.send(&[8])], [const { Err(Error::Disconnected) }; 2]);
     Ok(())
 }
 
