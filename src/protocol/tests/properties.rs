@@ -46,6 +46,7 @@ impl Forgery {
             1 => any::<u64>().prop_map(Self::Exactly),
             1 => select(&[0, 1, u32::MAX as u64, 1 << 63, u64::MAX][..]).prop_map(Self::Exactly),
             2 => (-9..9i64).prop_map(|low| Self::Nudged(0, low)),
+            4 => (1..9i64).prop_map(|elements| Self::Nudged(0, 4 * elements)),
             2 => (select(&[-1, 1, 2, 4, 8][..]), -2..20i64).prop_map(|(a, b)| Self::Nudged(a, b)),
         ]
     }
@@ -273,7 +274,7 @@ fn play_all(is_public: bool, forgeries: u32) {
             1 => Just(Operation::Close),
             forgeries => (any::<Index>(), Forgery::any()).prop_map(|(w, f)| Operation::Forge(w, f)),
         ];
-        run(96, (setup, vec(operation, 0..80)), |(setup, operations)| play(&setup, operations));
+        run(192, (setup, vec(operation, 0..80)), |(setup, operations)| play(&setup, operations));
     }
 }
 
