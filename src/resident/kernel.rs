@@ -230,13 +230,15 @@ impl Kernel {
     }
 
     /// What a wait or try does when it finds nothing. Querying the stream finds faults, and is also
-    /// the condition on which CUDA promises to start a kernel.
-    pub(super) fn supervise(&self, now: Instant, may_query: bool) -> Result<()> {
+    /// the condition on which CUDA promises to start a kernel. Says whether the kernel had work of
+    /// its own, and has been relaunched for that.
+    pub(super) fn supervise(&self, now: Instant, may_query: bool) -> Result<bool> {
         let shared = &self.0;
         if let Some(refusal) = shared.host.refusal() {
             shared.fail(refusal);
         }
-        if shared.host.has_more() {
+        let has_more = shared.host.has_more();
+        if has_more {
             self.relaunch()?;
         }
         let nanos = || (now - shared.born).as_nanos() as u64;
@@ -248,7 +250,7 @@ impl Kernel {
             shared.next_query.store(nanos() + QUERY_PERIOD.as_nanos() as u64, Relaxed);
             shared.observe(inner);
         }
-        self.check()
+        self.check().map(|()| has_more)
     }
 
     /// The error of a wait whose time is up.

@@ -119,13 +119,17 @@ impl Kernel {
             return Ok(found);
         }
         *waits += 1;
-        let (wait, start) = (wait.started(), Instant::now());
+        let (wait, mut start) = (wait.started(), Instant::now());
         let (is_try, mut now) = (matches!(wait.0, Limit::Try), start);
         let error = loop {
             // A wait that is still spinning makes no driver call.
-            if let Err(error) = self.supervise(now, is_try || now - start >= SPIN) {
-                break error;
-            } else if is_try {
+            match self.supervise(now, is_try || now - start >= SPIN) {
+                Err(error) => break error,
+                // Such a kernel stands still while this thread sleeps, so the sleeps stay short.
+                Ok(true) => start = start.max(now.checked_sub(YIELD).unwrap_or(start)),
+                Ok(false) => {}
+            }
+            if is_try {
                 break busy();
             } else if wait.is_over(now) {
                 break self.timed_out();

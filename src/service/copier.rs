@@ -35,8 +35,8 @@ pub struct Copier {
     down: Vec<RawReceiver>,
 }
 
-/// One MiB for each thread.
-const SLOTS: Slots = Slots { count: 16, len: 64 << 10 };
+/// The most that keeps the rings of eight threads, with their stamps, within 16 MiB.
+const SLOTS: Slots = Slots { count: 32, len: 60 << 10 };
 const DEFAULT_THREADS: usize = 8;
 const MAX_THREADS: usize = 64;
 /// Threads take pieces as they finish, so that a slow one holds nobody up. The smallest is about
@@ -49,7 +49,7 @@ const STREAMING_BYTES: usize = 16 << 20;
 const BATCH_BYTES: usize = 64 << 10;
 
 impl Context {
-    /// A copier with a thread for each processor, up to 8, and 1 MiB of slots for each thread and
+    /// A copier with a thread for each processor, up to 8, and under 2 MiB pinned for each thread and
     /// direction.
     pub fn copier(&self) -> Copier {
         Copier::new(self, default_threads(), SLOTS, Options::parking())
