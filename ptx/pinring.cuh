@@ -23,6 +23,9 @@ enum class Status : u32 {
     Refused = 5,   // the two ends disagree on a size, a kind or the version; the host has been told
 };
 
+// Park is the answer of one ring's last look. So a kernel that tries several inputs in turn returns
+// only when each of them has said Park since its last piece of work.
+
 enum class Wait : u32 { No = 0, Yes = 1 };
 
 // What a stream handler returns to send nothing.
@@ -171,7 +174,8 @@ template <class T> struct Parts {
 template <class T> struct WordsIn {
     u64 handle;
 
-    // Warp. Gives every lane the next message.
+    // Warp. Gives every lane the next message, and takes it: a parking kernel that then finds no
+    // slot for its answer has to keep the message in its state.
     __device__ Status recv(T& message, Wait wait = Wait::Yes) const {
         RawValue part = pinring_word_recv(handle, sizeof(T), wait);
         if (part.status == Status::Done) message = Parts<T>::join(static_cast<u32>(part.bits));
@@ -212,7 +216,7 @@ struct Signal {
     }
 };
 
-// What a call handler returns: whether the host must also see its other writes with the reply.
+// What every lane of a call handler returns: whether the host must also see its other writes with the reply.
 enum class Reply : u32 { Value = 0, Release = 1 };
 
 }  // namespace pinring

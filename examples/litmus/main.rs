@@ -34,7 +34,7 @@ const TESTS: &[(&str, Trial, &str, &[Cut])] = &[
         "Slots to the host: wrong words",
         trials::slots_out,
         ptx::LIBRARY,
-        &[Release("pinring_publish", "PUBLISH"), Acquire("pinring_refresh", "RECYCLE")],
+        &[Release("pinring_publish", "PUBLISH"), Acquire("pinring_wait_for_room", "RECYCLE")],
     ),
     (
         "Memory behind a signal: wrong words",

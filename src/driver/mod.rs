@@ -11,6 +11,7 @@ macro_rules! call {
 }
 pub(crate) use call;
 
+mod compile;
 mod context;
 mod device;
 mod fork;
@@ -20,6 +21,7 @@ mod module;
 mod stream;
 mod table;
 
+pub(crate) use compile::operands;
 pub use context::Context;
 pub use device::Device;
 pub(crate) use gate::{Hold, Reach};

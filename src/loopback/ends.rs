@@ -124,13 +124,17 @@ impl Block {
     /// Closes a ring to the host, after every producer's last send.
     pub fn close(&mut self, ring: Handle) {
         let (ring, descriptor) = open(ring);
-        Tickets { ring, descriptor }.close();
+        if !self.watch().has_refused() {
+            Tickets { ring, descriptor }.close();
+        }
     }
 
     /// Says that this block has sent all it will. The last block to say so closes the ring.
-    pub fn grid_close(&mut self, ring: Handle) {
-        let (ring, descriptor) = open(ring);
-        Tickets { ring, descriptor }.close_as_one_of(self.grid().block_count() as u64);
+    pub fn grid_close(&mut self, handle: Handle) {
+        let (ring, descriptor) = open(handle);
+        if (Tickets { ring, descriptor }).finish_as_one_of(self.grid().block_count() as u64) {
+            self.close(handle);
+        }
     }
 
     /// Takes the next message of a word ring.

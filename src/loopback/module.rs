@@ -4,6 +4,7 @@ use super::machine::{Machine, State, new_handle};
 use super::memory::{Kind, pointer};
 use super::status::{Status, require};
 use super::{device::write_text, launch::Function, table::Out};
+use crate::driver::operands;
 use crate::sys::*;
 use std::collections::HashMap;
 use std::ffi::{c_char, c_uint, c_void};
@@ -62,16 +63,6 @@ impl Log {
         }
         Err(CUDA_ERROR_INVALID_PTX)
     }
-}
-
-/// The word after each use of `directive` that is not in a line comment.
-fn operands<'a>(text: &'a str, directive: &'a str) -> impl Iterator<Item = &'a str> {
-    text.match_indices(directive).filter_map(|(at, _)| {
-        let (before, after) = (text[..at].rsplit('\n').next()?, &text[at + directive.len()..]);
-        let operand = after.strip_prefix(char::is_whitespace)?.trim_start();
-        let word = operand.split(|next: char| next.is_whitespace() || next == '(').next();
-        word.filter(|_| !before.contains("//"))
-    })
 }
 
 impl State {

@@ -197,6 +197,12 @@ impl<W: Words> Watch<W> {
         self.grid.load(GRID_TIMEOUT)
     }
 
+    /// Whether a block has refused something. Rings then stay open, or the host could take their
+    /// closing for a clean end.
+    pub fn has_refused(&self) -> bool {
+        self.life.load(LIFE_REFUSED) != 0
+    }
+
     /// Tells the host of a disagreement, which is one of the `REFUSED_` constants.
     pub fn refuse(&self, what: usize, host: usize, device: usize) {
         let [host, device] = [host, device].map(|value| (value as u64).min(REFUSED_MAX));

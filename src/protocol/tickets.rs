@@ -91,10 +91,8 @@ impl<W: Words> Tickets<W> {
         self.ring.close(self.descriptor.load(RING_POSITION));
     }
 
-    /// Says that one of `blocks` has finished. The last of them closes the ring.
-    pub fn close_as_one_of(&self, blocks: u64) {
-        if self.descriptor.update(Some(Edge::CLOSE), RING_CLOSERS, |n| n + 1) + 1 == blocks {
-            self.close();
-        }
+    /// Says that one of `blocks` has finished, and whether it is the last, which is to close the ring.
+    pub fn finish_as_one_of(&self, blocks: u64) -> bool {
+        self.descriptor.update(Some(Edge::CLOSE), RING_CLOSERS, |n| n + 1) + 1 == blocks
     }
 }

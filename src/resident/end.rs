@@ -64,13 +64,6 @@ impl Kernel {
         self.check().or_else(|error| if error == Error::Exited { Ok(()) } else { Err(error) })
     }
 
-    /// What a closed ring gives. A kernel that was refused may go on to close its rings, and that
-    /// must not pass for a clean end.
-    #[cold]
-    fn end_of_stream(&self) -> Error {
-        self.0.host.refusal().unwrap_or(Error::Disconnected)
-    }
-
     /// Adds a ring.
     pub(crate) fn attach(&self, shape: Shape) -> Result<End> {
         Ok(self.attach_lanes(shape, 1)?.remove(0))
@@ -152,7 +145,7 @@ impl End {
             || Error::Empty,
             &mut self.waits,
             || match poll(ring)? {
-                None if ring.is_closed_at(position) => Err(self.kernel.end_of_stream()),
+                None if ring.is_closed_at(position) => Err(Error::Disconnected),
                 found => Ok(found),
             },
         )

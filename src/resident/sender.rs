@@ -181,7 +181,7 @@ impl<T: Pod> Sender<T> {
         self.raw.reserve(max, wait.into())
     }
 
-    /// Waits until the kernel has finished with every message sent.
+    /// Waits until the kernel has handed back every slot sent. Its answers may still be on their way.
     pub fn flush(&mut self) -> Result<()> {
         self.flush_timeout(Wait::FOREVER)
     }

@@ -106,7 +106,7 @@ impl<T: Pod> WordSender<T> {
 
     #[inline]
     fn put(&mut self, message: &T, carry: Carry, wait: Wait) -> Result<()> {
-        self.end.kernel.check()?;
+        self.end.check_reader()?;
         self.end.wait_to_send(wait, || Ok((self.producer.room(1)? == 1).then_some(())))?;
         self.producer.write_cell(bytemuck::bytes_of(message), carry);
         self.end.kernel.notify()

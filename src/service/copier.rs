@@ -42,7 +42,11 @@ const MAX_THREADS: usize = 64;
 /// Threads take pieces as they finish, so that a slow one holds nobody up. The smallest is about
 /// what a thread copies in the time that it takes to start.
 const SMALLEST_PIECE: usize = 256 << 10;
-const LARGEST_PIECE: usize = 4 << 20;
+const LARGEST_UPLOAD_PIECE: usize = 1 << 20;
+/// Larger, because a download's ring runs empty at the end of each piece.
+const LARGEST_DOWNLOAD_PIECE: usize = 8 << 20;
+/// Pinning a thread's ring takes about as long as copying this much.
+const BYTES_FOR_A_THREAD: usize = 4 << 20;
 /// A download this large would not stay in the cache anyway.
 const STREAMING_BYTES: usize = 16 << 20;
 /// How much a download reads between two recyclings.
@@ -83,9 +87,8 @@ impl Context {
         self.copier_for(size_of_val(to)).download(from, offset, to)
     }
 
-    /// Pinning a ring costs about as much as copying a few MiB, so a short copy gets few of them.
     fn copier_for(&self, bytes: usize) -> Copier {
-        let threads = (bytes / LARGEST_PIECE).clamp(1, default_threads());
+        let threads = (bytes / BYTES_FOR_A_THREAD).clamp(1, default_threads());
         Copier::new(self, threads, SLOTS, Options::parking())
     }
 }
@@ -116,7 +119,8 @@ impl Copier {
         }
         let kernel = lanes[0].sender.end.kernel.clone();
         transfer::lend(&kernel, to)?;
-        let (from, piece) = (bytemuck::cast_slice(from), self.piece(size_of_val(from)));
+        let (from, piece) =
+            (bytemuck::cast_slice(from), self.piece(size_of_val(from), LARGEST_UPLOAD_PIECE));
         share_out(
             &mut lanes,
             (start..).step_by(piece).zip(from.chunks(piece)),
@@ -145,7 +149,10 @@ impl Copier {
         }
         let kernel = lanes[0].end.kernel.clone();
         transfer::lend(&kernel, from)?;
-        let (piece, batch) = (self.piece(size_of_val(to)), BATCH_BYTES.div_ceil(self.slots.len));
+        let (piece, batch) = (
+            self.piece(size_of_val(to), LARGEST_DOWNLOAD_PIECE),
+            BATCH_BYTES.div_ceil(self.slots.len),
+        );
         let copy = if size_of_val(to) < STREAMING_BYTES {
             <[u8]>::copy_from_slice
         } else {
@@ -178,8 +185,8 @@ impl Copier {
         Ok(transfer::span(buffer, offset, len)?.next())
     }
 
-    fn piece(&self, bytes: usize) -> usize {
-        (bytes / self.threads / 4).next_power_of_two().clamp(SMALLEST_PIECE, LARGEST_PIECE)
+    fn piece(&self, bytes: usize, largest: usize) -> usize {
+        (bytes / self.threads / 4).next_power_of_two().clamp(SMALLEST_PIECE, largest)
     }
 }
 

@@ -38,9 +38,6 @@ pub struct Handler {
     options: Options,
 }
 
-/// How much of its input the stream loop fetches at once. It has to fit in a multiprocessor's cache.
-const CACHED_BYTES: usize = 64 << 10;
-
 impl Handler {
     /// The handler that `module` was linked with: no state, 256 threads, and a kernel that parks.
     pub fn new(module: &Module) -> Self {
@@ -117,7 +114,7 @@ impl Handler {
         }
         let stride = input.shape::<In>(Kind::SlotsIn)?.stride;
         // At most half of the ring, so that the host fills the other half meanwhile.
-        let (batch, cached) = (input.count.div_ceil(2), CACHED_BYTES.div_ceil(stride));
+        let (batch, cached) = (input.count.div_ceil(2), self.cached_bytes().div_ceil(stride));
         let function = self.module.function(ptx::STREAM_ENTRY)?;
         let (kernel, state) = self.kernel()?;
         let (sender, receiver) = (kernel.sender(input)?, kernel.receiver(output)?);
@@ -134,6 +131,14 @@ impl Handler {
         kernel.context().check_same(memory.context())?;
         kernel.keep(memory.clone());
         Ok((kernel, *address))
+    }
+
+    /// How much of its input the stream loop fetches at once: half of what shared memory leaves of a
+    /// multiprocessor's cache, which is 256 KiB on Hopper and no less than 96 KiB elsewhere.
+    fn cached_bytes(&self) -> usize {
+        let is_hopper = self.module.context().device().capability.0 == 9;
+        let cache: usize = if is_hopper { 256 << 10 } else { 96 << 10 };
+        (cache.saturating_sub(self.shared_bytes as usize) / 2).max(1)
     }
 
     fn grid(&self, threads: u32) -> Grid {

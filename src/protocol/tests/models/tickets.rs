@@ -73,7 +73,9 @@ fn grid_close(flaw: Flaw) {
     let blocks = [tickets.clone(), tickets].map(|end| {
         fork(move || {
             assert!(try_send(&end, flaw));
-            end.close_as_one_of(2);
+            if end.finish_as_one_of(2) {
+                end.close();
+            }
         })
     });
     blocks.into_iter().for_each(|join| join());

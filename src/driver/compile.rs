@@ -1,0 +1,184 @@
+//! Compiling, linking and loading PTX.
+
+use super::lock;
+use crate::sys::{self, CUfunction, CUjit_option, CUlinkState, CUmodule};
+use crate::{Context, Error, Module, Result};
+use std::ffi::{CString, c_void};
+use std::{ptr, slice};
+
+/// Room for the compiler's errors, and the options that point the driver at it. The driver keeps
+/// these pointers and writes through them, so they are raw and the parts are on the heap.
+struct Log {
+    text: Vec<u8>,
+    options: Vec<CUjit_option>,
+    values: Vec<*mut c_void>,
+}
+
+impl Log {
+    const BYTES: usize = 16 << 10;
+    const OPTIONS: u32 = 2;
+
+    fn new() -> Self {
+        let mut text = vec![0; Self::BYTES];
+        let options = vec![sys::CU_JIT_ERROR_LOG_BUFFER, sys::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
+        let values = vec![text.as_mut_ptr().cast(), ptr::without_provenance_mut(Self::BYTES)];
+        Self { text, options, values }
+    }
+
+    fn explain(&self, cause: Error) -> Error {
+        let text = self.text.split(|&byte| byte == 0).next().unwrap_or_default();
+        Error::Compile { cause: Box::new(cause), log: String::from_utf8_lossy(text).into() }
+    }
+}
+
+/// PTX as the driver takes it. The driver guesses an image's format and trusts the offsets in a
+/// binary one, so nothing that could pass for binary gets through.
+fn source(ptx: &str) -> Result<CString> {
+    let is_text =
+        ptx.starts_with(|first: char| first.is_ascii_whitespace() || "/.".contains(first));
+    CString::new(ptx.trim_end_matches('\0')).ok().filter(|_| is_text).ok_or(Error::Unsupported {
+        reason: "this is not PTX text, which starts with a comment or `.version` and holds no NUL",
+    })
+}
+
+/// The word after each use of `directive` that is not in a line comment.
+pub(crate) fn operands<'a>(text: &'a str, directive: &'a str) -> impl Iterator<Item = &'a str> {
+    text.match_indices(directive).filter_map(|(at, _)| {
+        let (before, after) = (text[..at].rsplit('\n').next()?, &text[at + directive.len()..]);
+        let operand = after.strip_prefix(char::is_whitespace)?.trim_start();
+        let word = operand.split(|next: char| next.is_whitespace() || next == '(').next();
+        word.filter(|_| !before.contains("//"))
+    })
+}
+
+impl Context {
+    /// Compiles and loads one PTX module that stands alone.
+    pub fn load(&self, ptx: &str) -> Result<Module> {
+        let image = source(ptx)?.into_bytes_with_nul();
+        // SAFETY: the image is text that ends in a NUL.
+        let raw = unsafe { self.load_image(&image, &[ptx]) }?;
+        Ok(Module::new(self, raw, Some(image)))
+    }
+
+    /// Links PTX modules with the driver's linker, and loads the result. No toolkit is needed.
+    ///
+    /// Name one of the constants in [`ptx`](crate::ptx) beside your own code:
+    /// `gpu.link(&[pinring::ptx::LIBRARY, MY_KERNEL])`.
+    pub fn link(&self, modules: &[&str]) -> Result<Module> {
+        Error::at_least("the number of modules to link", modules.len(), 1)?;
+        let sources = modules.iter().map(|ptx| source(ptx)).collect::<Result<Vec<_>>>()?;
+        let (mut log, mut linker) = (Log::new(), CUlinkState::NULL);
+        let (options, values) = (log.options.as_mut_ptr(), log.values.as_mut_ptr());
+        // SAFETY: `log` outlives the linker, which is destroyed below.
+        unsafe { call!(self, cuLinkCreate_v2(Log::OPTIONS, options, values, &mut linker)) }?;
+        // SAFETY: the linker is live, and this thread's alone.
+        let image = unsafe { self.run_linker(linker, &sources) };
+        // SAFETY: the image has been copied out of it.
+        let destroyed = unsafe { call!(self, cuLinkDestroy(linker)) };
+        let image = image.map_err(|cause| log.explain(cause))?;
+        destroyed?;
+        // SAFETY: the driver's own linker made the image.
+        let raw = unsafe { self.load_image(&image, modules) }?;
+        Ok(Module::new(self, raw, Some(image)))
+    }
+
+    /// The crate's own kernels, which `ptx` holds. They are loaded on first use.
+    pub(crate) fn built_in(&self, ptx: &str) -> Result<Module> {
+        self.driver().check_process()?;
+        let mut built_in = lock(&self.0.built_in);
+        let raw = match *built_in {
+            Some(raw) => raw,
+            // SAFETY: the image is text that ends in a NUL.
+            None => *built_in
+                .insert(unsafe { self.load_image(source(ptx)?.as_bytes_with_nul(), &[ptx]) }?),
+        };
+        Ok(Module::new(self, raw, None))
+    }
+
+    /// # Safety
+    ///
+    /// `linker` is live, and no other thread uses it.
+    unsafe fn run_linker(&self, linker: CUlinkState, sources: &[CString]) -> Result<Vec<u8>> {
+        for (index, source) in sources.iter().enumerate() {
+            let (name, text) = (format!("modules[{index}]\0"), source.as_bytes_with_nul());
+            let (name, data) = (name.as_ptr().cast(), text.as_ptr().cast_mut().cast());
+            let (kind, no_options, no_values) =
+                (sys::CU_JIT_INPUT_PTX, ptr::null_mut(), ptr::null_mut());
+            // SAFETY: the name and the text end in a NUL, and the driver only reads them.
+            unsafe {
+                call!(
+                    self,
+                    cuLinkAddData_v2(
+                        linker,
+                        kind,
+                        data,
+                        text.len(),
+                        name,
+                        0,
+                        no_options,
+                        no_values
+                    )
+                )
+            }?;
+        }
+        let (mut image, mut bytes) = (ptr::null_mut(), 0);
+        // SAFETY: the linker owns `bytes` bytes at `image` until it is destroyed.
+        unsafe {
+            call!(self, cuLinkComplete(linker, &mut image, &mut bytes))?;
+            Ok(slice::from_raw_parts(image.cast::<u8>(), bytes).to_vec())
+        }
+    }
+
+    /// Loads an image that was made from `sources`, and every kernel in it. Left to itself the driver
+    /// loads a kernel on first use, and that launch then waits for all the kernels that are running.
+    ///
+    /// # Safety
+    ///
+    /// `image` is text that ends in a NUL, or a well-formed binary.
+    unsafe fn load_image(&self, image: &[u8], sources: &[&str]) -> Result<CUmodule> {
+        self.if_quiet(|| {
+            // SAFETY: the caller vouches for the image.
+            let raw = unsafe { self.load_with_log(image.as_ptr().cast()) }?;
+            for name in sources.iter().flat_map(|ptx| operands(ptx, ".entry")) {
+                let (name, mut function) = (format!("{name}\0"), CUfunction::NULL);
+                // SAFETY: the module is loaded, and the name ends in a NUL.
+                match unsafe {
+                    call!(self, cuModuleGetFunction(&mut function, raw, name.as_ptr().cast()))
+                } {
+                    // Whoever asks for such a kernel is told.
+                    Ok(())
+                    | Err(Error::Driver {
+                        code: sys::CUDA_ERROR_NOT_FOUND | sys::CUDA_ERROR_NO_BINARY_FOR_GPU,
+                        ..
+                    }) => {}
+                    Err(error) => {
+                        // SAFETY: nobody else has the module.
+                        let _ = unsafe { call!(self, cuModuleUnload(raw)) };
+                        return Err(error);
+                    }
+                }
+            }
+            Ok(raw)
+        })
+    }
+
+    /// # Safety
+    ///
+    /// As for [`load_image`](Self::load_image).
+    unsafe fn load_with_log(&self, image: *const c_void) -> Result<CUmodule> {
+        let mut raw = CUmodule::NULL;
+        // SAFETY: the caller vouches for the image.
+        let Err(cause) = (unsafe { call!(self, cuModuleLoadData(&mut raw, image)) }) else {
+            return Ok(raw);
+        };
+        // Only the longer call gives a log, so it is made to hear the reason.
+        let mut log = Log::new();
+        let (options, values) = (log.options.as_mut_ptr(), log.values.as_mut_ptr());
+        // SAFETY: as above, and `log` outlives the call. A module it loads has no other user.
+        let _ = unsafe {
+            call!(self, cuModuleLoadDataEx(&mut raw, image, Log::OPTIONS, options, values))
+                .and_then(|()| call!(self, cuModuleUnload(raw)))
+        };
+        Err(log.explain(cause))
+    }
+}
