@@ -1,6 +1,7 @@
 //! Compiling, linking and loading PTX.
 
 use super::lock;
+use super::ptx_text::{check_defined, operands, source};
 use crate::sys::{self, CUfunction, CUjit_option, CUlinkState, CUmodule};
 use crate::{Context, Error, Module, Result};
 use std::ffi::{CString, c_void};
@@ -31,26 +32,6 @@ impl Log {
     }
 }
 
-/// PTX as the driver takes it. The driver guesses an image's format and trusts the offsets in a
-/// binary one, so nothing that could pass for binary gets through.
-fn source(ptx: &str) -> Result<CString> {
-    let is_text =
-        ptx.starts_with(|first: char| first.is_ascii_whitespace() || "/.".contains(first));
-    CString::new(ptx.trim_end_matches('\0')).ok().filter(|_| is_text).ok_or(Error::Unsupported {
-        reason: "this is not PTX text, which starts with a comment or `.version` and holds no NUL",
-    })
-}
-
-/// The word after each use of `directive` that is not in a line comment.
-pub(crate) fn operands<'a>(text: &'a str, directive: &'a str) -> impl Iterator<Item = &'a str> {
-    text.match_indices(directive).filter_map(|(at, _)| {
-        let (before, after) = (text[..at].rsplit('\n').next()?, &text[at + directive.len()..]);
-        let operand = after.strip_prefix(char::is_whitespace)?.trim_start();
-        let word = operand.split(|next: char| next.is_whitespace() || next == '(').next();
-        word.filter(|_| !before.contains("//"))
-    })
-}
-
 impl Context {
     /// Compiles and loads one PTX module that stands alone.
     pub fn load(&self, ptx: &str) -> Result<Module> {
@@ -77,6 +58,7 @@ impl Context {
         let destroyed = unsafe { call!(self, cuLinkDestroy(linker)) };
         let image = image.map_err(|cause| log.explain(cause))?;
         destroyed?;
+        check_defined(modules)?;
         // SAFETY: the driver's own linker made the image.
         let raw = unsafe { self.load_image(&image, modules) }?;
         Ok(Module::new(self, raw, Some(image)))

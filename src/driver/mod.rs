@@ -18,15 +18,16 @@ mod fork;
 mod gate;
 mod launch;
 mod module;
+mod ptx_text;
 mod stream;
 mod table;
 
-pub(crate) use compile::operands;
 pub use context::Context;
 pub use device::Device;
 pub(crate) use gate::{Hold, Reach};
 pub use launch::{Args, Function, Grid};
 pub use module::Module;
+pub(crate) use ptx_text::operands;
 pub use stream::{Event, Stream};
 pub use table::Driver;
 

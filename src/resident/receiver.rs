@@ -92,10 +92,6 @@ impl RawReceiver {
             wait = wait.started();
             self.start_orders(wait)?;
         }
-        self.end.kernel.check_process()?;
-        if max > 1 && self.end.ring.peek(position)?.is_none() {
-            wait.linger();
-        }
         let first = self.end.wait_to_recv(wait, position, |ring| match &self.orders {
             Some(orders) if orders.is_finished() => Err(Error::Disconnected),
             _ => ring.peek(position),
@@ -219,7 +215,6 @@ macro_rules! receive_methods {
         }
 
         /// Waits for a message, and lends it with as many more as have come, up to `max` in all.
-        /// This is for throughput: finding the ring empty costs it 2 µs before it looks again.
         pub fn recv_batch(&mut self, max: usize) -> Result<ReadBatch<'_, T>> {
             self.raw.recv_batch(max, Wait::FOREVER)
         }

@@ -33,7 +33,6 @@ enum Limit {
 const SPIN: Duration = Duration::from_micros(200);
 const YIELD: Duration = Duration::from_millis(2);
 const LONGEST_SLEEP: Duration = Duration::from_millis(4);
-const LINGER: Duration = Duration::from_micros(2);
 /// Polls between two readings of the clock, while spinning.
 const BURST: u32 = 32;
 
@@ -73,17 +72,6 @@ impl Wait {
             thread::sleep((waited / 16).min(LONGEST_SLEEP).min(left));
         }
         1
-    }
-
-    /// Lets a producer that the reader has caught up with get ahead again. A reader that polls the
-    /// line of stamps being written slows every write to it, and the link's other writes queue behind.
-    pub(super) fn linger(self) {
-        if !matches!(self.0, Limit::Try) {
-            let start = Instant::now();
-            while start.elapsed() < LINGER {
-                hint::spin_loop();
-            }
-        }
     }
 
     pub(super) fn is_over(self, now: Instant) -> bool {

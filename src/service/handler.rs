@@ -19,7 +19,7 @@ use std::sync::Arc;
 ///
 /// ```
 /// use pinring::{Handler, ptx};
-/// # const MY_PTX: &str = ".version 6.3 // doubles a number";
+/// # const MY_PTX: &str = ".version 6.3 .func pinring_call_handler() {}";
 /// # let double = |request: &u32, _: *mut ()| u64::from(*request) * 2;
 /// # let gpu = pinring::loopback::Loopback::new().call_handler(MY_PTX, double).driver().context(0)?;
 /// let module = gpu.link(&[ptx::CALL_LOOP, MY_PTX])?;

@@ -8,9 +8,9 @@ pub fn cases() -> Vec<Case> {
     cases![
         bad_ptx.gpu_only(),
         ptx_too_new.gpu_only(),
-        missing_handler.gpu_only(),
+        missing_handler,
         other_parameter_sizes.gpu_only(),
-        other_version_at_link.gpu_only(),
+        other_version_at_link,
         other_version_at_start.gpu_only(),
         the_other_loop,
     ]
@@ -37,7 +37,11 @@ fn ptx_too_new(rig: &Rig) -> Outcome {
     Ok(())
 }
 
+/// Also while another module has a handler, which the driver's linker would be content with.
 fn missing_handler(rig: &Rig) -> Outcome {
+    let handler = ".visible .func (.reg .b32 %release) pinring_call_handler(\
+                   .reg .b64 %request, .reg .b64 %reply, .reg .b64 %state) { mov.u32 %release, 0; ret; }";
+    let _other = rig.gpu().link(&[ptx::CALL_LOOP, &format!("{PREAMBLE}{handler}")])?;
     assert_log_names(rig, &[ptx::CALL_LOOP], "pinring_call_handler");
     assert_log_names(rig, &[ptx::STREAM_LOOP], "pinring_stream_handler");
     Ok(())
