@@ -1,8 +1,8 @@
 //! The workloads that are repeated, by name. Each baseline comes before what is held against it.
 
 use super::calls::{self, WORDS};
-use super::data::BYTES;
 use super::data::Memory::{Pageable, Pinned};
+use super::data::{BYTES, THREADS};
 use super::stream::{self, IN_PLACE_SLOTS, MISALIGNED, SLOT};
 use super::{Result, Rig, Trial, events, flag, launches, memcpy, memory, rings, sums};
 use Amount::{Bytes, Messages};
@@ -37,7 +37,8 @@ pub const RATES: &[(&str, &str, Amount, SetUp)] = &[
     ("up.one_thread", "stream", Bytes(BYTES), stream::up_one_thread),
     ("up.64b", "stream", Messages(stream::MESSAGES_64B), stream::up_64b),
     ("up.4k", "stream kernels", Bytes(BYTES), stream::up_4k),
-    ("handler.4k", "kernels", Bytes(BYTES), sums::handler_4k),
+    ("handler.4k", "kernels", Bytes(BYTES), sums::handler_4k::<THREADS>),
+    ("handler.4k.12_lanes", "kernels", Bytes(BYTES), sums::handler_4k::<12>),
     ("events.release_each", "latency", Messages(events::COUNT), events::release_each),
     ("events", "latency", Messages(events::COUNT), events::emitted),
     ("zero_copy", "memory", Bytes(memory::MAPPED_BYTES), memory::zero_copy),
