@@ -2,7 +2,8 @@
 //!
 //! After the words in `ring` come N cells, each on lines of its own and written by the producer.
 //! Every 64-bit word of a cell holds a tag, the low 32 bits of position + 1, above four bytes of the
-//! message. So the poll that finds a message has already fetched it.
+//! message. So the poll that finds a message has already fetched it. A call's requests have several
+//! copies of the cells, one array after another, so that several polls can be in flight.
 //!
 //! ```text
 //! producer                                     consumer
@@ -41,6 +42,18 @@ impl<W: Words> Ring<W> {
                     Carry::Value => self.words.store(cell + 8 * k, word),
                     Carry::EarlierWrites => self.words.release(Edge::PUBLISH, cell + 8 * k, word),
                 }
+            }
+        }
+    }
+
+    /// Makes the lines of the cell of `position` this processor's own ahead of time, by storing what
+    /// they hold already. The write that follows then reaches the device about 50 ns sooner.
+    #[inline]
+    pub fn touch_cell(&self, position: u64, message_bytes: usize) {
+        for copy in 0..self.shape.copies {
+            let cell = self.shape.payload(position) + copy * self.shape.copy_stride;
+            for at in (cell..cell + 2 * message_bytes).step_by(64) {
+                self.words.store(at, self.words.load(at));
             }
         }
     }

@@ -73,7 +73,12 @@ impl<Request: Pod, Reply: Pod> Caller<Request, Reply> {
         // The cell is free: the reply to the request that last used it has been read.
         self.requests.ring.write_cell(self.sent, bytemuck::bytes_of(request), Carry::EarlierWrites);
         self.sent = self.sent.wrapping_add(1);
-        self.kernel().notify()
+        self.kernel().notify()?;
+        // A cell that is still in flight is left alone: a relaxed store would cut its release off.
+        if self.in_flight() < self.requests.ring.shape.count {
+            self.requests.ring.touch_cell(self.sent, size_of::<Request>());
+        }
+        Ok(())
     }
 
     /// Waits for the reply to the oldest request. [`Error::Empty`] if none is unanswered.
