@@ -15,8 +15,8 @@ fn main() -> io::Result<()> {
     for (module, parts) in [
         ("library", LIBRARY.to_vec()),
         ("call_loop", [LIBRARY, &["call_loop"]].concat()),
-        ("stream_loop", [LIBRARY, &["stream_handler", "stream_loop"]].concat()),
-        ("built_in", vec!["life", "upload", "download", "echo", "stream_loop"]),
+        ("stream_loop", [LIBRARY, &["stream_handler", "warm", "stream_loop"]].concat()),
+        ("built_in", vec!["life", "upload", "download", "echo", "warm", "stream_loop"]),
     ] {
         let mut text = HEADER.to_owned();
         for part in parts {

@@ -32,6 +32,8 @@ enum class Wait : u32 { No = 0, Yes = 1 };
 constexpr u32 EMIT_NOTHING = 0xFFFFFFFF;
 constexpr u32 WORD_MESSAGE_BYTES = 128;
 
+namespace detail {
+
 struct RawSlot {
     void* data;  // at byte 0
     u32 length;  // at byte 8; in bytes, of the message received or of the room reserved
@@ -46,43 +48,53 @@ struct RawValue {
 
 static_assert(sizeof(RawSlot) == 24 && sizeof(RawValue) == 16, "the library returns these sizes");
 
+}  // namespace detail
 }  // namespace pinring
 
 // The library. Each function is described where the PTX defines it.
 extern "C" {
-__device__ pinring::Status pinring_enter_v1(pinring::u64 grid, pinring::u64 epoch);
+__device__ pinring::Status pinring_enter_v1(pinring::u64 descriptor, pinring::u64 epoch);
 __device__ pinring::Status pinring_yield();
 __device__ pinring::Status pinring_block_yield();
 
-__device__ pinring::RawSlot pinring_recv(pinring::u64 ring, pinring::u32 size, pinring::Wait);
-__device__ pinring::RawSlot pinring_block_recv(pinring::u64 ring, pinring::u32 size, pinring::Wait);
+__device__ pinring::detail::RawSlot pinring_recv(
+    pinring::u64 ring, pinring::u32 size, pinring::Wait);
+__device__ pinring::detail::RawSlot pinring_block_recv(
+    pinring::u64 ring, pinring::u32 size, pinring::Wait);
 __device__ void pinring_recycle(pinring::u64 ring);
 __device__ void pinring_block_recycle(pinring::u64 ring);
 
-__device__ pinring::RawSlot pinring_reserve(pinring::u64 ring, pinring::u32 size, pinring::u32 count, pinring::Wait);
-__device__ pinring::RawSlot pinring_block_reserve(pinring::u64 ring, pinring::u32 size, pinring::u32 count, pinring::Wait);
+__device__ pinring::detail::RawSlot pinring_reserve(
+    pinring::u64 ring, pinring::u32 size, pinring::u32 count, pinring::Wait);
+__device__ pinring::detail::RawSlot pinring_block_reserve(
+    pinring::u64 ring, pinring::u32 size, pinring::u32 count, pinring::Wait);
 __device__ void pinring_publish(pinring::u64 ring, pinring::u32 ticket, pinring::u32 length);
 __device__ void pinring_block_publish(pinring::u64 ring, pinring::u32 ticket, pinring::u32 length);
-__device__ pinring::Status pinring_emit(pinring::u64 ring, const void* message, pinring::u32 size, pinring::Wait);
+__device__ pinring::Status pinring_emit(
+    pinring::u64 ring, const void* message, pinring::u32 size, pinring::Wait);
 __device__ void pinring_close(pinring::u64 ring);
 __device__ void pinring_grid_close(pinring::u64 ring);
 
-__device__ pinring::RawValue pinring_word_recv(pinring::u64 ring, pinring::u32 size, pinring::Wait);
+__device__ pinring::detail::RawValue pinring_word_recv(
+    pinring::u64 ring, pinring::u32 size, pinring::Wait);
 __device__ pinring::Status pinring_word_room(pinring::u64 ring, pinring::u32 size, pinring::Wait);
-__device__ pinring::Status pinring_word_send(pinring::u64 ring, pinring::u32 size, pinring::u32 part, pinring::Wait);
-__device__ pinring::Status pinring_word_send_release(pinring::u64 ring, pinring::u32 size, pinring::u32 part, pinring::Wait);
+__device__ pinring::Status pinring_word_send(
+    pinring::u64 ring, pinring::u32 size, pinring::u32 part, pinring::Wait);
+__device__ pinring::Status pinring_word_send_release(
+    pinring::u64 ring, pinring::u32 size, pinring::u32 part, pinring::Wait);
 
-__device__ pinring::RawValue pinring_signal_wait(pinring::u64 signal, pinring::u64 last, pinring::Wait);
+__device__ pinring::detail::RawValue pinring_signal_wait(
+    pinring::u64 signal, pinring::u64 last, pinring::Wait);
 }
 
 namespace pinring {
 
 // The first parameter of a kernel that Kernel::launch runs.
 struct Life {
-    u64 grid, epoch;
+    u64 descriptor, epoch;
 
     // Block. Comes before every other call; return from the kernel if it is false.
-    __device__ bool enter() const { return pinring_enter_v1(grid, epoch) == Status::Done; }
+    __device__ bool enter() const { return pinring_enter_v1(descriptor, epoch) == Status::Done; }
 
     // Thread, or block. For a parking kernel with work of its own: whether to return now. Ask after
     // each piece of work. The kernel is relaunched, from the top.
@@ -105,8 +117,9 @@ template <class T> struct Slot {
     u32 ticket;
     Status status;
 
-    __device__ Slot(RawSlot raw)
-        : data(static_cast<T*>(raw.data)), len(raw.length / sizeof(T)), ticket(raw.ticket), status(raw.status) {}
+    __device__ Slot(detail::RawSlot raw)
+        : data(static_cast<T*>(raw.data)), len(raw.length / sizeof(T)),
+          ticket(raw.ticket), status(raw.status) {}
     __device__ explicit operator bool() const { return status == Status::Done; }
     __device__ T& operator[](u32 index) const { return data[index]; }
 };
@@ -116,10 +129,14 @@ template <class T> struct SlotsIn {
     u64 handle;
 
     // The next slot, which stays the next until it is recycled, across parking too.
-    __device__ Slot<const T> recv(Wait wait = Wait::Yes) const { return pinring_recv(handle, sizeof(T), wait); }
+    __device__ Slot<const T> recv(Wait wait = Wait::Yes) const {
+        return pinring_recv(handle, sizeof(T), wait);
+    }
     __device__ void recycle() const { pinring_recycle(handle); }
 
-    __device__ Slot<const T> block_recv(Wait wait = Wait::Yes) const { return pinring_block_recv(handle, sizeof(T), wait); }
+    __device__ Slot<const T> block_recv(Wait wait = Wait::Yes) const {
+        return pinring_block_recv(handle, sizeof(T), wait);
+    }
     __device__ void block_recycle() const { pinring_block_recycle(handle); }
 };
 
@@ -129,11 +146,19 @@ template <class T> struct SlotsOut {
 
     // A slot with room for at least `len` elements. It must be published, if only with none, and
     // before the same thread waits for anything else: the host reads in order.
-    __device__ Slot<T> reserve(u32 len, Wait wait = Wait::Yes) const { return pinring_reserve(handle, sizeof(T), len, wait); }
-    __device__ void publish(Slot<T> slot, u32 len) const { pinring_publish(handle, slot.ticket, len * sizeof(T)); }
+    __device__ Slot<T> reserve(u32 len, Wait wait = Wait::Yes) const {
+        return pinring_reserve(handle, sizeof(T), len, wait);
+    }
+    __device__ void publish(Slot<T> slot, u32 len) const {
+        pinring_publish(handle, slot.ticket, len * sizeof(T));
+    }
 
-    __device__ Slot<T> block_reserve(u32 len, Wait wait = Wait::Yes) const { return pinring_block_reserve(handle, sizeof(T), len, wait); }
-    __device__ void block_publish(Slot<T> slot, u32 len) const { pinring_block_publish(handle, slot.ticket, len * sizeof(T)); }
+    __device__ Slot<T> block_reserve(u32 len, Wait wait = Wait::Yes) const {
+        return pinring_block_reserve(handle, sizeof(T), len, wait);
+    }
+    __device__ void block_publish(Slot<T> slot, u32 len) const {
+        pinring_block_publish(handle, slot.ticket, len * sizeof(T));
+    }
 
     // Thread, also in divergent code. Sends one element; the lanes that are here together share a
     // slot, so a slot needs room for 32.
@@ -148,9 +173,12 @@ template <class T> struct SlotsOut {
     __device__ void grid_close() const { pinring_grid_close(handle); }
 };
 
+namespace detail {
+
 // A message of a word ring, as the parts that the lanes of a warp carry.
 template <class T> struct Parts {
-    static_assert(sizeof(T) <= WORD_MESSAGE_BYTES, "a word ring carries up to 128 bytes; use a slot ring for more");
+    static_assert(sizeof(T) <= WORD_MESSAGE_BYTES,
+                  "a word ring carries up to 128 bytes; use a slot ring for more");
     static constexpr u32 COUNT = (sizeof(T) + 3) / 4;
 
     static __device__ T join(u32 own) {
@@ -170,6 +198,8 @@ template <class T> struct Parts {
     }
 };
 
+}  // namespace detail
+
 // The device's end of a WordSender<T>. One warp at a time may use it.
 template <class T> struct WordsIn {
     u64 handle;
@@ -177,8 +207,9 @@ template <class T> struct WordsIn {
     // Warp. Gives every lane the next message, and takes it: a parking kernel that then finds no
     // slot for its answer has to keep the message in its state.
     __device__ Status recv(T& message, Wait wait = Wait::Yes) const {
-        RawValue part = pinring_word_recv(handle, sizeof(T), wait);
-        if (part.status == Status::Done) message = Parts<T>::join(static_cast<u32>(part.bits));
+        detail::RawValue part = pinring_word_recv(handle, sizeof(T), wait);
+        u32 own = static_cast<u32>(part.bits);
+        if (part.status == Status::Done) message = detail::Parts<T>::join(own);
         return part.status;
     }
 };
@@ -188,16 +219,18 @@ template <class T> struct WordsOut {
     u64 handle;
 
     // Warp. Waits for room for one message. A parking kernel does so before it takes its input.
-    __device__ Status room(Wait wait = Wait::Yes) const { return pinring_word_room(handle, sizeof(T), wait); }
+    __device__ Status room(Wait wait = Wait::Yes) const {
+        return pinring_word_room(handle, sizeof(T), wait);
+    }
 
     // Warp. Sends a plain value, which every lane passes.
     __device__ Status send(const T& message, Wait wait = Wait::Yes) const {
-        return pinring_word_send(handle, sizeof(T), Parts<T>::own(message), wait);
+        return pinring_word_send(handle, sizeof(T), detail::Parts<T>::own(message), wait);
     }
 
     // Warp. As send, and the host also sees what any lane wrote before.
     __device__ Status send_release(const T& message, Wait wait = Wait::Yes) const {
-        return pinring_word_send_release(handle, sizeof(T), Parts<T>::own(message), wait);
+        return pinring_word_send_release(handle, sizeof(T), detail::Parts<T>::own(message), wait);
     }
 
     // Thread, after the last send.
@@ -210,51 +243,54 @@ struct Signal {
 
     // Block. Waits until the signal differs from `value`, and stores it there.
     __device__ Status wait(u64& value, Wait wait = Wait::Yes) const {
-        RawValue seen = pinring_signal_wait(handle, value, wait);
+        detail::RawValue seen = pinring_signal_wait(handle, value, wait);
         value = seen.bits;
         return seen.status;
     }
 };
 
-// What every lane of a call handler returns: whether the host must also see its other writes with the reply.
-enum class Reply : u32 { Value = 0, Release = 1 };
+// What every lane of a call handler returns: whether the host must also see its other writes with
+// the reply.
+enum class Carry : u32 { Value = 0, EarlierWrites = 1 };
 
 }  // namespace pinring
 
 // Makes `function` the module's call handler, for pinring::ptx::CALL_LOOP:
 //
-//     __device__ pinring::Reply function(const Request& request, Answer& answer, State* state)
+//     __device__ pinring::Carry function(const Request& request, Reply& reply, State* state)
 //
-// A whole warp enters it, one call at a time and in order; its lane is threadIdx.x % 32. The request
-// and the answer are in shared memory, aligned to 16. Other warps of the block are polling, so it
-// must not use __syncthreads.
-#define PINRING_CALL_HANDLER(function, Request, Answer, State)                                         \
-    static_assert(sizeof(Request) <= pinring::WORD_MESSAGE_BYTES &&                                    \
-                      sizeof(Answer) <= pinring::WORD_MESSAGE_BYTES,                                   \
-                  "a call carries up to 128 bytes each way; use a stream handler for more");           \
-    static_assert(alignof(Request) <= 16 && alignof(Answer) <= 16, "a call's types align to 16 at most"); \
-    extern "C" {                                                                                       \
-    __device__ pinring::u32 pinring_call_sizes[2] = {sizeof(Request), sizeof(Answer)};                 \
-    __device__ pinring::Reply pinring_call_handler(const void* request, void* answer, void* state) {   \
-        return function(*static_cast<const Request*>(request), *static_cast<Answer*>(answer),          \
-                        static_cast<State*>(state));                                                   \
-    }                                                                                                  \
+// A whole warp enters it, one call at a time and in order; its lane is threadIdx.x % 32. The
+// request and the reply are in shared memory, aligned to 16. Other warps of the block are polling,
+// so it must not use __syncthreads.
+#define PINRING_CALL_HANDLER(function, Request, Reply, State)                                        \
+    static_assert(sizeof(Request) <= pinring::WORD_MESSAGE_BYTES &&                                  \
+                      sizeof(Reply) <= pinring::WORD_MESSAGE_BYTES,                                  \
+                  "a call carries up to 128 bytes each way; use a stream handler for more");         \
+    static_assert(alignof(Request) <= 16 && alignof(Reply) <= 16,                                    \
+                  "a call's types align to 16 at most");                                             \
+    extern "C" {                                                                                     \
+    __device__ pinring::u32 pinring_call_sizes[2] = {sizeof(Request), sizeof(Reply)};                \
+    __device__ pinring::Carry pinring_call_handler(const void* request, void* reply, void* state) {  \
+        return function(*static_cast<const Request*>(request), *static_cast<Reply*>(reply),          \
+                        static_cast<State*>(state));                                                 \
+    }                                                                                                \
     }
 
 // Makes `function` the module's stream handler, for pinring::ptx::STREAM_LOOP:
 //
-//     __device__ pinring::u32 function(const In* input, pinring::u32 len, Out* output, pinring::u32 room, State* state)
+//     __device__ pinring::u32 function(const In* input, pinring::u32 len,
+//                                      Out* output, pinring::u32 room, State* state)
 //
-// The whole block enters it, one slot at a time and in order. Both slots are aligned to 16. Thread 0
-// returns how many elements were written to `output`, at most `room`; with none, nothing is sent.
-#define PINRING_STREAM_HANDLER(function, In, Out, State)                                               \
-    extern "C" {                                                                                       \
-    __device__ pinring::u32 pinring_stream_sizes[2] = {sizeof(In), sizeof(Out)};                       \
-    __device__ pinring::u32 pinring_stream_handler(const void* input, pinring::u32 length,             \
-                                                   void* output, pinring::u32 room, void* state) {     \
-        pinring::u32 len = function(static_cast<const In*>(input), length / sizeof(In),                \
-                                    static_cast<Out*>(output), room / sizeof(Out),                     \
-                                    static_cast<State*>(state));                                       \
-        return len ? len * sizeof(Out) : pinring::EMIT_NOTHING;                                        \
-    }                                                                                                  \
+// The whole block enters it, one slot at a time and in order. Both slots are aligned to 16. Thread
+// 0 returns how many elements were written to `output`, at most `room`; with none, nothing is sent.
+#define PINRING_STREAM_HANDLER(function, In, Out, State)                                             \
+    extern "C" {                                                                                     \
+    __device__ pinring::u32 pinring_stream_sizes[2] = {sizeof(In), sizeof(Out)};                     \
+    __device__ pinring::u32 pinring_stream_handler(const void* input, pinring::u32 length,           \
+                                                   void* output, pinring::u32 room, void* state) {   \
+        pinring::u32 len = function(static_cast<const In*>(input), length / sizeof(In),              \
+                                    static_cast<Out*>(output), room / sizeof(Out),                   \
+                                    static_cast<State*>(state));                                     \
+        return len ? len * sizeof(Out) : pinring::EMIT_NOTHING;                                      \
+    }                                                                                                \
     }

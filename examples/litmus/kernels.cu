@@ -68,11 +68,11 @@ struct Request {
     u32 n, is_write;
 };
 
-static __device__ Reply read_or_write(const Request& request, u32& wrong, char*) {
+static __device__ Carry read_or_write(const Request& request, u32& wrong, char*) {
     if (request.is_write) fill(request.memory, request.n);
     u32 count = request.is_write ? 0 : count_wrong(request.memory, request.n);
     if (threadIdx.x % 32 == 0) wrong = count;
-    return request.is_write ? Reply::Release : Reply::Value;
+    return request.is_write ? Carry::EarlierWrites : Carry::Value;
 }
 PINRING_CALL_HANDLER(read_or_write, Request, u32, char)
 

@@ -31,7 +31,7 @@ impl Sum {
     /// The sum of every word of `data`.
     pub fn of(&mut self, data: &Mapped<Quad>) -> Result<u64> {
         let grid = Grid::new(self.stream.context().device().multiprocessors.min(64), 1024);
-        let (zero, result) = self.on_host.divide_mut(1)?;
+        let (zero, result) = self.on_host.split_at_mut(1)?;
         self.stream.scope(|scope| {
             let total = scope.lend(&mut self.on_device)?;
             total.copy_from(zero)?;

@@ -12,12 +12,12 @@ struct Event {
 };
 
 // Counts the calls in its state, and adds that count to every word.
-static __device__ Reply count_calls(const Note& request, Note& answer, u64* calls) {
+static __device__ Carry count_calls(const Note& request, Note& answer, u64* calls) {
     if (threadIdx.x % 32 == 0) {
         for (u32 k = 0; k < 5; k++) answer.words[k] = request.words[k] + *calls;
         ++*calls;
     }
-    return Reply::Value;
+    return Carry::Value;
 }
 PINRING_CALL_HANDLER(count_calls, Note, Note, u64)
 

@@ -59,8 +59,10 @@ fn emit_events(
     block.enter(life)?;
     let (index, emitted) = own(block, emitted);
     loop {
-        block.send::<Event>(out, &[[index, *emitted]], true)?;
+        block.emit::<Event>(out, &[index, *emitted], true)?;
         *emitted += 1;
-        block.yield_now()?;
+        if block.must_yield() {
+            return Ok(());
+        }
     }
 }

@@ -1,4 +1,8 @@
-//! The device library, for stand-ins. Each method is the PTX function of like name.
+//! The device library, for stand-ins.
+//!
+//! A stand-in is one thread for a whole block, so a method stands for the PTX function of its name
+//! and for the `block_` form too. `must_yield` is `yield`; `send` is `reserve`, a copy and
+//! `publish`; `recv` returns a copy of the slot; and `word_send` is also `word_send_release`.
 
 use super::Block;
 use crate::protocol::layout::*;
@@ -9,8 +13,8 @@ use crate::protocol::{Kind, Producer, Region, Ring, Shape, Words, signal};
 use crate::{Handle, Life, Pod};
 use std::ptr::{self, NonNull};
 use std::sync::LazyLock;
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{slice, thread};
 
 /// Why a function of the device library did not do what was asked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,9 +65,10 @@ impl Block {
         Ok(())
     }
 
-    /// For a kernel with work of its own: [`Status::Park`] when it is to return, to be relaunched.
-    pub fn yield_now(&mut self) -> Result<(), Status> {
-        if self.is_trapped() || self.watch().must_yield(now()) { Err(Status::Park) } else { Ok(()) }
+    /// For a kernel with work of its own: whether to return now, to be relaunched.
+    #[must_use]
+    pub fn must_yield(&mut self) -> bool {
+        self.is_trapped() || self.watch().must_yield(now())
     }
 
     /// A copy of the next slot from the host, which stays the next until it is recycled.
@@ -93,14 +98,31 @@ impl Block {
         message: &[T],
         may_wait: bool,
     ) -> Result<(), Status> {
+        self.send_with_room(ring, message, message.len(), may_wait)
+    }
+
+    /// Sends one element. As on a GPU, where a warp's lanes share a slot, it needs room for 32.
+    pub fn emit<T: Pod>(
+        &mut self,
+        ring: Handle,
+        element: &T,
+        may_wait: bool,
+    ) -> Result<(), Status> {
+        self.send_with_room(ring, slice::from_ref(element), 32, may_wait)
+    }
+
+    /// Sends `message`, unless the slots hold fewer than `room` elements, which covers it.
+    fn send_with_room<T: Pod>(
+        &mut self,
+        ring: Handle,
+        message: &[T],
+        room: usize,
+        may_wait: bool,
+    ) -> Result<(), Status> {
         let (ring, descriptor) = self.open::<T>(ring, Kind::SlotsOut)?;
+        let (capacity, needed) = (ring.shape.capacity, room * size_of::<T>());
+        self.refuse_unless(needed <= capacity, REFUSED_ROOM, capacity, needed)?;
         let bytes: &[u8] = bytemuck::cast_slice(message);
-        self.refuse_unless(
-            bytes.len() <= ring.shape.capacity,
-            REFUSED_ROOM,
-            ring.shape.capacity,
-            bytes.len(),
-        )?;
         let tickets = Tickets { ring: ring.clone(), descriptor };
         let ticket = self.wait(may_wait, || {
             loop {

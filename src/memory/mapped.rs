@@ -64,10 +64,11 @@ impl<T> Mapped<T> {
         Ok(self.0.chunks_mut(len).map(Self::new_mut))
     }
 
-    /// The first `len` elements and the rest, both writable.
-    pub fn divide_mut(&mut self, len: usize) -> Result<(&mut Self, &mut Self)> {
-        check_range(&(0..len), self.len())?;
-        let (first, rest) = self.0.split_at_mut(len);
+    /// The first `mid` elements and the rest, both writable. Unlike a slice's, the two halves are
+    /// still known to be pinned, and a `mid` past the end is an error.
+    pub fn split_at_mut(&mut self, mid: usize) -> Result<(&mut Self, &mut Self)> {
+        check_range(&(0..mid), self.len())?;
+        let (first, rest) = self.0.split_at_mut(mid);
         Ok((Self::new_mut(first), Self::new_mut(rest)))
     }
 }

@@ -217,6 +217,24 @@ impl<T, M: Deref<Target = [T]> + Send, const WRITABLE: bool> Registered<M, WRITA
             }
         }
     }
+}
+
+/// These make no reference to the elements, so they may be called while a kernel writes them.
+impl<T, M: Deref<Target = [T]> + Send, const WRITABLE: bool> Registered<M, WRITABLE> {
+    /// How many elements it has.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether it has no elements.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The host's address of the first element.
+    pub fn as_ptr(&self) -> *const T {
+        self.start.as_ptr().cast()
+    }
 
     /// As [`MappedBuffer::view_in`](crate::MappedBuffer::view_in).
     pub fn view_in(&self, context: &Context) -> Result<View<T>> {
@@ -225,6 +243,14 @@ impl<T, M: Deref<Target = [T]> + Send, const WRITABLE: bool> Registered<M, WRITA
 
     fn elements(&self) -> NonNull<[T]> {
         NonNull::slice_from_raw_parts(self.start.cast(), self.len)
+    }
+}
+
+impl<T, M: DerefMut<Target = [T]> + Send> Registered<M> {
+    /// The host's address of the first element, to write through while no slice of it is in use.
+    /// Like [`as_ptr`](Self::as_ptr), it makes no reference.
+    pub fn as_mut_ptr(&self) -> *mut T {
+        self.start.as_ptr().cast()
     }
 }
 

@@ -7,7 +7,7 @@ use std::marker::PhantomData;
 /// An address that kernels of one context can use, and a length in elements.
 ///
 /// It owns nothing and has no destructor, so it can be a kernel's argument or a field of one. In
-/// CUDA C++ it is `struct { T* data; unsigned long long len; }`.
+/// CUDA C++ it is the header's `pinring::View<T>`: `T* data`, then a 64-bit `len`.
 #[repr(C)]
 pub struct View<T> {
     address: u64,

@@ -15,7 +15,7 @@ macro_rules! parts {
 /// The sources, where the layout's numbers still have their names.
 const SOURCES: &str = parts!(
     "life" "slots_in" "slots_out" "emit" "block" "signal" "words" "call_loop" "stream_loop"
-    "upload" "download" "echo" "minimal"
+    "warm" "upload" "download" "echo" "minimal"
 );
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -96,7 +96,7 @@ impl Instruction<'_> {
 
     fn is_on_mapped_word(&self) -> bool {
         let is_descriptor = self.names(&["RING_", "GRID_"]);
-        !is_descriptor && self.names(&["MAP_", "LIFE_", "%word_at", "%signal", "%stamp_at"])
+        !is_descriptor && self.names(&["MAP_", "LIFE_", "word_at", "%signal", "stamp_at"])
             || self.routine == "minimal" && self.names(&["%ring"])
     }
 }

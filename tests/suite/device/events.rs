@@ -13,6 +13,7 @@ pub fn cases() -> Vec<Case> {
         giving_up_leaves_no_hole,
         lanes_choose_their_ring.gpu_only(),
         a_slot_without_room_for_a_warp_is_refused,
+        one_element_needs_room_for_a_warp_too,
     ]
 }
 
@@ -224,5 +225,23 @@ fn a_slot_without_room_for_a_warp_is_refused(rig: &Rig) -> Outcome {
     // The kernel closes the ring all the same, which must not pass for a clean end.
     wait_for_state(run.receiver.kernel(), State::Ended);
     assert_mismatch(run.receiver.recv(), "room", (31 * 16, 32 * 16));
+    Ok(())
+}
+
+fn one_element_needs_room_for_a_warp_too(rig: &Rig) -> Outcome {
+    let emit_one =
+        |block: &mut Block, (life, out, ..): (Life, Handle, View<Tally>, u32, u32, u32)| {
+            block.enter(life)?;
+            block.emit(out, &event(0, 0), true)
+        };
+    // SAFETY: the stand-in has the kernel's parameters.
+    let (gpu, function) = unsafe { whole(rig, "emit_events", emit_one) }?;
+    let (kernel, tallies) = (gpu.kernel(ONCE)?, gpu.zeros::<Tally>(1)?);
+    let receiver = kernel.receiver::<Event>(Slots { count: 4, len: 31 })?;
+    let args = (receiver.handle(), tallies.view(), 1u32, 1u32, 0u32);
+    kernel.keep(tallies);
+    // SAFETY: these are its parameters, and the one thread's tally is kept.
+    unsafe { kernel.launch(&function, Grid::new(1, 1), args) }?;
+    assert_mismatch(kernel.join(PATIENCE), "room", (31 * 16, 32 * 16));
     Ok(())
 }

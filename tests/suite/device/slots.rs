@@ -152,7 +152,9 @@ fn yields_with_work_of_its_own(rig: &Rig) -> Outcome {
         let [next, sum] = (unsafe { block.slice_mut(state, ..2) }) else { unreachable!() };
         while *next < goal {
             (*sum, *next) = (*sum + *next, *next + 1);
-            block.yield_now()?;
+            if block.must_yield() {
+                return Ok(());
+            }
         }
         if *next == goal {
             block.send(out, &[*sum], true)?;

@@ -74,7 +74,8 @@ fn repeat_call(
         let outcome = match Call::from_integer(call).expect("a call") {
             Recv | BlockRecv => block.recv::<u32>(handle, wait).map(drop),
             WordRecv => block.word_recv::<u32>(handle, wait).map(drop),
-            Reserve | BlockReserve | Emit => block.send(handle, &[0u32], wait),
+            Reserve | BlockReserve => block.send(handle, &[0u32], wait),
+            Emit => block.emit(handle, &0u32, wait),
             WordRoom | WordSend | WordSendRelease => block.word_send(handle, &0u32, wait),
             SignalWait => block.signal_wait(handle, 0, wait).map(drop),
         };

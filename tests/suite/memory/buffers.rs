@@ -74,7 +74,7 @@ fn parts_are_checked(rig: &Rig) -> Outcome {
     let outside = |start, len| Some(Error::OutOfBounds { what: "elements", start, len, limit: 5 });
     assert_eq!(buffer.part(4..6).err(), outside(4, 2));
     assert_eq!(buffer.part_mut(6..6).err(), outside(6, 0));
-    assert_eq!(buffer.divide_mut(6).err(), outside(0, 6));
+    assert_eq!(buffer.split_at_mut(6).err(), outside(0, 6));
     let backwards = std::ops::Range { start: 3, end: 2 };
     assert!(matches!(buffer.part(backwards), Err(Error::TooSmall { value: 2, min: 3, .. })));
     assert!(matches!(buffer.parts_mut(0), Err(Error::TooSmall { value: 0, min: 1, .. })));

@@ -14,6 +14,7 @@ use std::{env, io, process, ptr, slice};
 pub fn cases() -> Vec<Case> {
     cases![
         a_vec_is_used_in_place_and_comes_back,
+        raw_pointers_reach_the_owners_elements,
         slices_at_any_alignment,
         neighbours_share_a_page,
         a_read_only_file,
@@ -86,6 +87,17 @@ fn a_vec_is_used_in_place_and_comes_back(rig: &Rig) -> Outcome {
     assert_eq!(addresses(&values), place);
     assert_marked(&flags.into_inner()?, &values, &numbers(1000), 3);
     assert_eq!(gpu.register(values)?.view_in(&gpu)?.len(), 1000);
+    Ok(())
+}
+
+fn raw_pointers_reach_the_owners_elements(rig: &Rig) -> Outcome {
+    let owner = vec![1u32, 2, 3];
+    let start = owner.as_ptr();
+    let pinned = rig.gpu().register(owner)?;
+    assert_eq!((pinned.as_ptr(), pinned.len(), pinned.is_empty()), (start, 3, false));
+    // SAFETY: the element is inside the memory, and no slice of it is in use.
+    unsafe { pinned.as_mut_ptr().add(2).write(9) };
+    assert_eq!(pinned[..], [1, 2, 9]);
     Ok(())
 }
 
