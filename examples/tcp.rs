@@ -49,7 +49,7 @@ fn run() -> Result<(), Box<dyn std::error::Error>> {
         if !is_open {
             feed.end_chunk()?;
         }
-        while let Some(chunk) = feed.recv()? {
+        while let Some(chunk) = feed.next_chunk()? {
             let args = (chunk.view(), offset, total.view());
             // SAFETY: the arguments match. The chunk is left alone until the event, and `total` until
             // the feed has waited for every event.

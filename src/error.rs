@@ -1,5 +1,6 @@
 //! What can go wrong.
 
+use crate::State;
 use crate::sys::CUresult;
 use std::ops::Range;
 use std::{fmt, io};
@@ -7,38 +8,21 @@ use std::{fmt, io};
 /// The result of this crate's calls.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// What a [`Kernel`](crate::Kernel) is doing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum State {
-    /// It has not been given a function to run.
-    Unlaunched,
-    /// It was launched, and the GPU has not started it.
-    Queued,
-    /// It is on the GPU.
-    Running,
-    /// It is leaving the GPU or has left, and comes back when there is work.
-    Parked,
-    /// It has returned for good.
-    Ended,
-    /// It trapped or faulted, or its launch failed.
-    Faulted,
-}
-
 /// Why a call did not do what was asked.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Error {
-    /// There is no room now. Nothing was sent.
+    /// There is no room now, and nothing was sent. From `try_flush`: not all has been taken yet.
     Full,
     /// There is no message now.
     Empty,
-    /// The time was up first. Nothing was sent or taken.
+    /// The time was up first. A send that gives this sent nothing, and a receive took nothing.
     Timeout {
         /// What the kernel was doing.
         kernel: State,
     },
-    /// The ring is closed, and everything sent before that has been read.
+    /// To a reader: the stream has ended, and all of it has been read. To a sender: the kernel
+    /// will read no more.
     Disconnected,
     /// The kernel was told to stop.
     Stopped,
@@ -136,6 +120,7 @@ pub enum Error {
         capability: (u32, u32),
     },
     /// Memory could not be allocated or pinned.
+    #[non_exhaustive]
     Alloc {
         /// Which kind of memory.
         what: &'static str,
@@ -161,6 +146,7 @@ pub enum Error {
         read_only: bool,
     },
     /// PTX did not compile, link or load.
+    #[non_exhaustive]
     Compile {
         /// The call that failed.
         cause: Box<Error>,
@@ -173,6 +159,7 @@ pub enum Error {
         name: String,
     },
     /// A driver call failed.
+    #[non_exhaustive]
     Driver {
         /// The call.
         call: &'static str,
@@ -183,19 +170,6 @@ pub enum Error {
         /// The driver's description of it.
         text: Box<str>,
     },
-}
-
-impl fmt::Display for State {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Unlaunched => "has not been launched",
-            Self::Queued => "is still queued behind other GPU work",
-            Self::Running => "is running",
-            Self::Parked => "is parked",
-            Self::Ended => "has ended",
-            Self::Faulted => "has faulted",
-        })
-    }
 }
 
 impl fmt::Display for Error {
@@ -295,6 +269,15 @@ impl Error {
             Some(end) if end <= limit => Ok(()),
             _ => Err(Self::OutOfBounds { what, start, len, limit }),
         }
+    }
+
+    /// Fails if a stream of `T` that is read or written as bytes stands inside an element.
+    #[inline]
+    pub(crate) fn whole<T>(bytes: usize) -> Result<()> {
+        if bytes.is_multiple_of(size_of::<T>()) {
+            return Ok(());
+        }
+        Err(Self::Unsupported { reason: "the bytes so far stop inside an element" })
     }
 
     /// `count * size`, if an allocation can be that large.

@@ -8,16 +8,18 @@ mod protocol;
 pub mod ptx;
 mod resident;
 mod service;
+mod state;
 pub mod sys;
 
 pub use bytemuck::Pod;
 pub use driver::{Args, Context, Device, Driver, Event, Function, Grid, Module, Stream};
-pub use error::{Error, Refused, Result, State};
+pub use error::{Error, Refused, Result};
 pub use memory::{
     DeviceBuffer, DeviceTile, Mapped, MappedBuffer, Pending, Registered, Scope, View, Volume,
 };
 pub use resident::{
-    Counters, Handle, Kernel, Life, Message, Options, ReadBatch, Receiver, Sender, Signal, Slots,
-    Wait, WordReceiver, WordSender, WriteBatch,
+    Counters, Handle, Kernel, Message, Options, ReadBatch, Receiver, Sender, Signal, Slots, Wait,
+    WordReceiver, WordSender, WriteBatch,
 };
 pub use service::{Caller, Chunk, Copier, Download, Feed, Handler, Upload};
+pub use state::State;

@@ -45,7 +45,7 @@ fn items() -> Vec<Item> {
         item(name, groups, Box::new(move |rig| measure::rate(name, amount, set_up(rig)?)))
     });
     let round_trips = ROUND_TRIPS.iter().map(|&(name, groups, detail, set_up)| {
-        item(name, groups, Box::new(move |rig| measure::round_trip(name, detail, set_up(rig)?)))
+        item(name, groups, Box::new(move |rig| measure::round_trip(rig, name, detail, set_up)))
     });
     let others = [
         item("paced.parking", "latency", Box::new(resident::paced_parking)),
@@ -53,6 +53,7 @@ fn items() -> Vec<Item> {
         item("wake launch", "resident latency", Box::new(resident::wake)),
         item("foreign_free", "resident", Box::new(resident::frees)),
         item("foreign_free.unequal", "resident", Box::new(resident::frees_with_unequal_leases)),
+        item("early_end", "resident", Box::new(resident::early_end)),
         item("blocked_recv", "resident", Box::new(resident::blocked_recv)),
     ];
     round_trips.chain(others).chain(rates).collect()

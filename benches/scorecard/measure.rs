@@ -2,7 +2,7 @@
 
 use crate::report::{Distribution, figure};
 use crate::workloads::catalog::{Amount, Detail};
-use crate::workloads::{Result, Trial};
+use crate::workloads::{Result, Rig, Trial};
 use std::time::{Duration, Instant};
 
 /// After a warm-up, the median of five trials, or of three slow ones.
@@ -18,34 +18,48 @@ pub fn rate(name: &str, amount: Amount, mut trial: Trial) -> Result<()> {
     Ok(())
 }
 
-pub fn round_trip(name: &str, detail: Detail, mut trial: Trial) -> Result<()> {
-    if detail == Detail::Median {
-        sample(10_000, trial)?.print(name, 50.0);
-        return Ok(());
+/// Pools the times of several set-ups. Where a kernel and its memory land shifts a round trip by a
+/// tenth of a microsecond, which is as much as the differences that are being measured.
+pub fn round_trip(
+    rig: &mut Rig,
+    name: &str,
+    detail: Detail,
+    set_up: fn(&mut Rig) -> Result<Trial<'_>>,
+) -> Result<()> {
+    let (mut back_to_back, mut paused, mut pause) = (Vec::new(), Vec::new(), pauses());
+    let rounds = if detail == Detail::Median { ROUNDS / 5 } else { ROUNDS } / SET_UPS;
+    for _ in 0..SET_UPS {
+        let mut trial = set_up(rig)?;
+        back_to_back.extend(sample(rounds, &mut trial)?);
+        if detail == Detail::AlsoPaused {
+            paused.extend(sample(rounds, || {
+                spin_until(Instant::now() + pause());
+                trial()
+            })?);
+        }
     }
-    sample(ROUNDS, &mut trial)?.print_all(name);
+    match detail {
+        Detail::Median => Distribution::from_iter(back_to_back).print(name, 50.0),
+        _ => Distribution::from_iter(back_to_back).print_all(name),
+    }
     if detail == Detail::AlsoPaused {
-        let mut pause = pauses();
-        let paused = || {
-            spin_until(Instant::now() + pause());
-            trial()
-        };
-        sample(ROUNDS, paused)?.print_all(&format!("{name}.paused"));
+        Distribution::from_iter(paused).print_all(&format!("{name}.paused"));
     }
     Ok(())
 }
 
 /// Enough that five of them lie above the 99.99th percentile.
 const ROUNDS: usize = 50_000;
+const SET_UPS: usize = 5;
 
 /// The times of `rounds` trials, after a tenth as many to warm up.
-pub fn sample(rounds: usize, mut trial: impl FnMut() -> Result<Duration>) -> Result<Distribution> {
+fn sample(rounds: usize, mut trial: impl FnMut() -> Result<Duration>) -> Result<Vec<Duration>> {
     // Not zeros, so that no page is first touched between two rounds.
     let mut times = vec![Duration::MAX; rounds / 10 + rounds];
     for time in &mut times {
         *time = trial()?;
     }
-    Ok(times.drain(rounds / 10..).collect())
+    Ok(times.split_off(rounds / 10))
 }
 
 /// Random times from 2 to 5 µs, the same ones on every run.

@@ -77,3 +77,9 @@ pub fn blocked_recv(rig: &mut Rig) -> Result<()> {
     figure("blocked_recv", "cpu.percent", 100.0 * parking::blocked_recv(rig)?);
     Ok(())
 }
+
+pub fn early_end(rig: &mut Rig) -> Result<()> {
+    let delays = (0..5).map(|_| parking::early_end(rig)).collect::<Result<Distribution>>()?;
+    figure("early_end", "max.ms", delays.at(100.0) * 1e3);
+    Ok(())
+}

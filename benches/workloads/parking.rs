@@ -82,6 +82,21 @@ fn free(gpu: &Context, round: u32) -> Result<Duration> {
     timed(|| ok(unsafe { api.cuMemFree_v2(address) }))
 }
 
+/// How long after a kernel's unexpected end a receive that has gone to sleep gives its error. A
+/// fault is found by the same query, and would leave the context unusable for the other figures.
+pub fn early_end(rig: &mut Rig) -> Result<Duration> {
+    const LIFE: Duration = Duration::from_millis(100);
+    let options = Options::once().timeout(LIFE);
+    let (mut sender, mut receiver) =
+        rig.gpu.echo_with::<u64>(Slots { count: 4, len: 1 }, options)?;
+    // The kernel's last wait begins after this, so the delay is if anything overstated.
+    let start = Instant::now();
+    sender.send(&[1])?;
+    expect("the echo", receiver.recv()?[0], 1)?;
+    expect("the end", receiver.recv().err(), Some(pinring::Error::Exited))?;
+    Ok(start.elapsed().saturating_sub(LIFE))
+}
+
 /// The share of one processor that a thread uses while it waits two seconds for a message.
 pub fn blocked_recv(rig: &mut Rig) -> Result<f64> {
     let (mut sender, mut receiver) = rig.gpu.echo::<u64>(Slots { count: 4, len: 1 })?;

@@ -23,7 +23,7 @@ pub fn up_in_place(rig: &mut Rig, len: usize) -> Result<Trial<'_>> {
     let data = rig.data()?;
     data.source[..lap].chunks(len).try_for_each(|message| upload.send(message))?;
     data.uploading(upload.buffer()?.view(), lap, move |_| {
-        upload.seek(0)?;
+        upload.select(..)?;
         while upload.remaining() > 0 {
             let batch = upload.reserve(IN_PLACE_BATCH.min(upload.remaining() / len))?;
             let count = batch.len();
@@ -103,7 +103,7 @@ pub fn up_one_thread(rig: &mut Rig) -> Result<Trial<'_>> {
     // A ring that stays in the thread's own cache is the fastest to fill.
     let mut upload = rig.gpu.upload(rig.gpu.zeros::<u8>(BYTES)?, Slots { count: 8, len: SLOT })?;
     rig.data()?.uploading(upload.buffer()?.view(), BYTES, move |data| {
-        upload.seek(0)?;
+        upload.select(..)?;
         upload.write_all(&data.source)?;
         Ok(upload.flush()?)
     })
@@ -116,7 +116,7 @@ pub fn up_64b(rig: &mut Rig) -> Result<Trial<'_>> {
     let bytes = MESSAGES_64B * LEN;
     let mut upload = rig.gpu.upload(rig.gpu.zeros::<u8>(bytes)?, SLOTS_64B)?;
     rig.data()?.uploading(upload.buffer()?.view(), bytes, move |data| {
-        upload.seek(0)?;
+        upload.select(..)?;
         let mut rest = data.source[..bytes].as_chunks().0;
         while !rest.is_empty() {
             send_some::<LEN, BATCH>(upload.reserve(BATCH)?, &mut rest)?;

@@ -30,7 +30,7 @@ pub fn through_minimal(gpu: &Context, text: &str, count: u32, in_step: bool) -> 
     // One miss fetches several slots. With the first lap there beforehand, that is what gets cached.
     (1..=4).try_for_each(|n| sender.try_send(&[n as f32]))?;
     // SAFETY: it takes a ring of this shape, and room for all that is sent, which outlives it.
-    unsafe { kernel.launch(&function, Grid::new(1, 1), (sender.as_raw(), out.view().address())) }?;
+    unsafe { kernel.launch(&function, Grid::new(1, 1), (sender.address(), out.view().address())) }?;
     for n in 5..=count {
         if in_step {
             sender.flush_timeout(PATIENCE)?;

@@ -3,8 +3,9 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+use pinring::loopback::Life;
 use pinring::loopback::{Block, Loopback};
-use pinring::{Grid, Handle, Life, Options, State, View, ptx};
+use pinring::{Grid, Handle, Options, State, View, ptx};
 use std::time::Duration;
 
 fn main() -> pinring::Result<()> {

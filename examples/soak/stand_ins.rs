@@ -2,8 +2,9 @@
 
 use crate::KERNELS;
 use crate::traffic::{Event, Note};
+use pinring::loopback::Life;
 use pinring::loopback::{Block, Loopback, Status};
-use pinring::{Handle, Life, View};
+use pinring::{Handle, View};
 
 pub fn equip(loopback: Loopback) -> Loopback {
     let count_calls = |request: &Note, calls: *mut u64| {

@@ -128,7 +128,7 @@ fn upload(rounds: &mut Rounds) -> Outcome<String> {
     let mut mirror = vec![0; BUFFER_LEN];
     while rounds.go_on() {
         let mut at = rounds.pick(0..BUFFER_LEN);
-        upload.seek(at)?;
+        upload.select(at..)?;
         for _ in 0..rounds.length(64) {
             let data = bytes(sent, rounds.length(SLOTS.len).min(BUFFER_LEN - at));
             upload.send_timeout(&data, STUCK)?;
@@ -166,11 +166,11 @@ fn feed(rounds: &mut Rounds) -> Outcome<String> {
     let (stream, mut is_last) = (gpu.stream()?, false);
     while !is_last {
         is_last = !rounds.go_on();
-        sent += feed.send_timeout(&bytes(sent, rounds.length(BUFFER_LEN)), STUCK)? as u64;
+        sent += feed.send_some_timeout(&bytes(sent, rounds.length(BUFFER_LEN)), STUCK)? as u64;
         if is_last || rounds.pick(0..16) == 0 {
             feed.end_chunk()?;
         }
-        while let Some(chunk) = feed.recv_timeout(STUCK)? {
+        while let Some(chunk) = feed.next_chunk_timeout(STUCK)? {
             let got = chunk.to_vec()?;
             expect(read, &got, &bytes(read, got.len()))?;
             read += got.len() as u64;

@@ -8,7 +8,9 @@ use super::lock;
 use crate::sys::CUcontext;
 use crate::{Context, Driver, Error, Result, Stream};
 use std::mem;
+use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Condvar, Mutex, PoisonError};
+use std::thread::{self, ThreadId};
 
 /// Whose kernels a driver call waits for.
 #[derive(Clone, Copy)]
@@ -31,7 +33,7 @@ struct State {
     holders: Vec<Holder>,
     put_off: Vec<(Reach, Free)>,
     /// The frees and loads that are inside the driver now.
-    calls: Vec<(u64, Reach)>,
+    calls: Vec<(u64, Reach, ThreadId)>,
     last_id: u64,
 }
 
@@ -63,7 +65,7 @@ impl State {
             return None;
         }
         let id = self.next_id();
-        self.calls.push((id, reach));
+        self.calls.push((id, reach, thread::current().id()));
         Some(Admitted { gate, id })
     }
 }
@@ -75,7 +77,7 @@ struct Admitted<'a> {
 
 impl Drop for Admitted<'_> {
     fn drop(&mut self) {
-        lock(&self.gate.state).calls.retain(|&(id, _)| id != self.id);
+        lock(&self.gate.state).calls.retain(|call| call.0 != self.id);
         self.gate.call_ended.notify_all();
     }
 }
@@ -99,7 +101,9 @@ impl Gate {
         let (_holder, put_off) = (state.holders.swap_remove(index), mem::take(&mut state.put_off));
         drop(state);
         for (reach, free) in put_off {
-            self.run_or_put_off(reach, free);
+            // A free may drop a user's owner. Its panic belongs to a drop that is long past, and
+            // must not keep the other frees from being made.
+            let _ = panic::catch_unwind(AssertUnwindSafe(|| self.run_or_put_off(reach, free)));
         }
     }
 
@@ -148,7 +152,11 @@ impl Context {
         let mut state = lock(&gate.state);
         let id = state.next_id();
         state.holders.push(Holder { id, context, stream: None });
-        let in_the_way = |state: &mut State| state.calls.iter().any(|call| call.1.covers(context));
+        // This thread is in a free only if an owner's drop has led here, and then not in the driver.
+        let own = thread::current().id();
+        let in_the_way = |state: &mut State| {
+            state.calls.iter().any(|call| call.1.covers(context) && call.2 != own)
+        };
         drop(gate.call_ended.wait_while(state, in_the_way).unwrap_or_else(PoisonError::into_inner));
         Hold { driver: self.driver().clone(), id }
     }

@@ -15,6 +15,7 @@ pub struct Function {
 
 /// The shape of a launch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Grid {
     /// Blocks along x, y and z.
     pub blocks: [u32; 3],
@@ -27,7 +28,18 @@ pub struct Grid {
 impl Grid {
     /// One dimension, with no dynamic shared memory.
     pub const fn new(blocks: u32, threads: u32) -> Self {
-        Self { blocks: [blocks, 1, 1], threads: [threads, 1, 1], shared_bytes: 0 }
+        Self::new_3d([blocks, 1, 1], [threads, 1, 1])
+    }
+
+    /// Three dimensions, with no dynamic shared memory.
+    pub const fn new_3d(blocks: [u32; 3], threads: [u32; 3]) -> Self {
+        Self { blocks, threads, shared_bytes: 0 }
+    }
+
+    /// Sets the dynamic shared memory of each block.
+    #[must_use]
+    pub const fn shared_bytes(self, shared_bytes: u32) -> Self {
+        Self { shared_bytes, ..self }
     }
 
     pub(crate) fn block_count(&self) -> usize {

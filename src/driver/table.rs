@@ -41,9 +41,7 @@ impl Driver {
     }
 
     /// Starts the driver behind a table of calls.
-    ///
-    /// Each `Driver` knows only of the kernels launched through it, so make one for each table.
-    pub fn new(api: impl Api) -> Result<Self> {
+    pub(crate) fn new(api: impl Api) -> Result<Self> {
         let driver = Self(Arc::new(Shared {
             api: Box::new(api),
             process: Process::current(),

@@ -5,12 +5,13 @@
 //! `publish`; `recv` returns a copy of the slot; and `word_send` is also `word_send_release`.
 
 use super::Block;
+use crate::loopback::Life;
 use crate::protocol::layout::*;
 use crate::protocol::life::{Step, Watch};
 use crate::protocol::tickets::{Claim, Tickets};
 use crate::protocol::words::Carry;
 use crate::protocol::{Kind, Producer, Region, Ring, Shape, Words, signal};
-use crate::{Handle, Life, Pod};
+use crate::{Handle, Pod};
 use std::ptr::{self, NonNull};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};

@@ -2,11 +2,12 @@
 
 use super::ends::{Status, open};
 use super::{Block, Loopback};
+use crate::loopback::Life;
 use crate::protocol::layout::*;
 use crate::protocol::loops::{CLAIMED, Poller, Relay, Relayed, SERVED};
 use crate::protocol::words::Carry;
 use crate::protocol::{Producer, Region, Ring, Words};
-use crate::{Handle, Life, Pod, ptx};
+use crate::{Handle, Pod, ptx};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 

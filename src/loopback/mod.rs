@@ -47,6 +47,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 
+pub use crate::resident::Life;
 pub use block::Block;
 pub use ends::Status;
 pub use monitor::{Live, Monitor};

@@ -252,6 +252,8 @@ macro_rules! forward {
     ($($name:ident($($arg:ident: $type:ty),*);)*) => {
         const NAMES: &[&str] = &[$(stringify!($name)),*];
 
+        impl crate::sys::Sealed for Watched {}
+
         // SAFETY: each call is the loopback's, or fails without touching anything.
         unsafe impl Api for Watched {$(
             unsafe fn $name(&self, $($arg: $type),*) -> CUresult {

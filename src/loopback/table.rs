@@ -56,6 +56,8 @@ impl Parameter<*const c_char> for String {
 
 macro_rules! answer {
     ($($name:ident($($arg:ident: $type:ty),*);)*) => {
+        impl crate::sys::Sealed for Table {}
+
         // SAFETY: memory stays allocated until it is freed and the work queued before that has
         // ended, and work is reported as done, or as failed, only once it runs no more.
         unsafe impl Api for Table {$(

@@ -3,7 +3,7 @@
 use crate::memory::Pinned;
 use crate::protocol::layout::RING_BYTES;
 use crate::protocol::{Kind, Region, Ring, Shape};
-use crate::{Error, Event, Kernel, Result, Wait};
+use crate::{Error, Kernel, Result, Wait};
 use bytemuck::{Pod, Zeroable};
 use std::fmt;
 
@@ -182,32 +182,6 @@ impl End {
     }
 }
 
-/// Events that a transfer has to wait for. A built-in kernel waits only for the host, so the host
-/// holds the slots back.
-#[derive(Default)]
-pub(crate) struct Gate(Vec<Event>);
-
-impl Gate {
-    pub fn add(&mut self, event: Event) {
-        self.0.push(event);
-    }
-
-    pub fn synchronize(&self) -> Result<()> {
-        self.0.iter().try_for_each(Event::synchronize)
-    }
-
-    #[inline]
-    pub fn is_open(&mut self) -> Result<bool> {
-        while let Some(event) = self.0.last() {
-            if !event.is_done()? {
-                return Ok(false);
-            }
-            self.0.pop();
-        }
-        Ok(true)
-    }
-}
-
 /// Adds the methods that all host ends share, given the paths to its `End` and its position.
 macro_rules! common_methods {
     ($($end:ident).+, $($position:ident).+) => {
@@ -231,7 +205,7 @@ macro_rules! common_methods {
 
         /// The device address of the ring's mapped memory, for a kernel that does without the
         /// device library, as `ptx/minimal.ptx` does.
-        pub fn as_raw(&self) -> u64 {
+        pub fn address(&self) -> u64 {
             self.$($end).+.address
         }
     };

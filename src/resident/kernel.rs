@@ -24,7 +24,7 @@ use std::{fmt, mem};
 ///
 /// ```
 /// use pinring::{Grid, Options, Slots, ptx};
-/// # use pinring::{Handle, Life, loopback::{Block, Loopback}};
+/// # use pinring::{Handle, loopback::{Block, Life, Loopback}};
 /// # const MY_PTX: &str = ".version 6.3\n.entry count_to_three() {}";
 /// # let count = |block: &mut Block, (life, out): (Life, Handle)| {
 /// #     block.enter(life).unwrap();
@@ -127,24 +127,21 @@ impl Kernel {
     /// Waits until the kernel is off the GPU with nothing left to do: it has returned, or parked.
     /// Returns its fault or refusal, if it had one.
     pub fn join(&self, wait: impl Into<Wait>) -> Result<()> {
-        let (wait, start) = (wait.into().started(), Instant::now());
-        loop {
-            let (state, is_idle) = self.0.observe(self.lock()?);
+        self.check_process()?;
+        let mut kernel = State::Unlaunched;
+        let outcome = wait.into().until(|| {
+            let is_idle;
+            (kernel, is_idle) = self.0.observe_and_let_go();
             match self.0.failure.get() {
                 None | Some(Error::Exited) => {}
-                Some(error) => return Err(error.clone()),
+                Some(error) => return Some(Err(error.clone())),
             }
-            if state == State::Parked && self.0.host.has_more() {
-                self.relaunch()?;
-            } else if is_idle {
-                return Ok(());
+            if kernel == State::Parked && self.0.host.has_more() {
+                return self.relaunch().err().map(Err);
             }
-            let now = Instant::now();
-            if wait.is_over(now) {
-                return Err(Error::Timeout { kernel: state });
-            }
-            wait.pause(start, now);
-        }
+            is_idle.then_some(Ok(()))
+        });
+        outcome.unwrap_or(Err(Error::Timeout { kernel }))
     }
 
     /// Waits until the kernel has taken everything sent to it, stops it, and waits for its end. What
@@ -155,7 +152,13 @@ impl Kernel {
         if self.0.host.is_stopped() {
             self.join(wait)?;
         }
-        let is_drained = || Ok((!inbound.iter().any(Ring::has_backlog)).then_some(()));
+        let is_drained = || {
+            // In this order, since a ring that has been given up moves no more.
+            if inbound.iter().any(|ring| ring.is_abandoned() && ring.has_backlog()) {
+                return Err(Error::Disconnected);
+            }
+            Ok((!inbound.iter().any(Ring::has_backlog)).then_some(()))
+        };
         self.wait(wait, || Error::Full, &mut 0, is_drained)?;
         self.stop();
         self.join(wait)
@@ -195,6 +198,12 @@ impl Kernel {
         let previous = mem::replace(&mut self.lock()?.lent, owner);
         drop(previous);
         Ok(())
+    }
+
+    /// Stops it, and says whether it is known to have left the GPU, as a drop does.
+    pub(crate) fn end(&self) -> bool {
+        self.stop();
+        self.check_process().is_ok() && self.0.has_left()
     }
 
     /// Whether no other clone or end is left.
@@ -286,8 +295,11 @@ impl Shared {
             return (State::Unlaunched, true);
         }
         let launched = inner.launcher.take_if(|thread| thread.is_finished()).map(JoinHandle::join);
-        if let Some(Ok(Err(cause))) = launched {
-            self.fault(cause);
+        if let Some(outcome) = launched {
+            inner.hold.iter().for_each(|hold| hold.launched_on(&self.stream));
+            if let Ok(Err(cause)) = outcome {
+                self.fault(cause);
+            }
         }
         let is_idle = inner.launcher.is_none()
             && self.stream.is_done().unwrap_or_else(|cause| {
@@ -301,31 +313,33 @@ impl Shared {
         } else if state == State::Ended && !self.host.is_stopped() {
             self.fail(Error::Exited);
         }
-        // The frees that waited for the kernel run now, and need not hold the mutex up.
-        let _hold = inner.hold.take_if(|_| is_idle);
-        drop(inner);
         let has_faulted = matches!(self.failure.get(), Some(Error::Fault { .. }));
         (if has_faulted { State::Faulted } else { state }, is_idle)
     }
 
-    /// Stops the kernel, and says whether it is known to have left the GPU in time.
-    fn end(&self) -> bool {
-        self.host.stop();
-        let (wait, start) = (Wait::from(GRACE).started(), Instant::now());
-        while !self.observe(lock(&self.inner)).1 {
-            let now = Instant::now();
-            if wait.is_over(now) {
-                return false;
-            }
-            wait.pause(start, now);
-        }
-        true
+    /// As `observe`, and makes the frees that were put off if the kernel has gone. Those wait for
+    /// every other kernel, so no send or receive does this.
+    fn observe_and_let_go(&self) -> (State, bool) {
+        let (state, is_idle) = self.observe(lock(&self.inner));
+        // An unlaunched kernel is idle too, and may have been launched since.
+        let hold = lock(&self.inner).hold.take_if(|_| is_idle && state != State::Unlaunched);
+        drop(hold);
+        (state, is_idle)
+    }
+
+    /// Says whether a kernel that has been stopped is known to have left the GPU in time.
+    fn has_left(&self) -> bool {
+        Wait::from(GRACE).until(|| self.observe_and_let_go().1.then_some(())).is_some()
     }
 }
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        if self.stream.context().driver().check_process().is_err() || !self.end() {
+        let is_own = self.stream.context().driver().check_process().is_ok();
+        if is_own {
+            self.host.stop();
+        }
+        if !(is_own && self.has_left()) {
             mem::forget(mem::take(&mut self.inner));
         }
     }

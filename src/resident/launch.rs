@@ -11,7 +11,7 @@ use std::{env, iter, thread};
 
 /// The first parameter of every kernel that [`Kernel::launch`] runs: `pinring::Life` in CUDA C++.
 ///
-/// It is supplied for you. Only a [loopback](crate::loopback) stand-in names this type.
+/// It is supplied for you, so only a stand-in has to name it.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct Life {
@@ -47,18 +47,19 @@ impl Options {
     /// The idle time, lease and timeout that the device is given, in nanoseconds.
     pub(super) fn device_times(&self) -> [u64; 3] {
         let nanos = |time: Duration| u64::try_from(time.as_nanos()).unwrap_or(NEVER);
-        let [idle, lease] = match self.kind {
+        // A parking kernel parks in place of timing out. A block that gave up without saying so
+        // would leave its work to a relaunch that nothing asks for.
+        match self.kind {
             // A host that is stuck in the launch can send nothing, so it is no use waiting for it.
-            Lifetime::Parking if *LAUNCHES_BLOCK => [0, nanos(self.lease)],
-            Lifetime::Parking => [self.idle, self.lease].map(nanos),
-            Lifetime::Once | Lifetime::Resident => [NEVER; 2],
-        };
-        [idle, lease, nanos(self.timeout)]
+            Lifetime::Parking if *LAUNCHES_BLOCK => [0, nanos(self.lease), NEVER],
+            Lifetime::Parking => [nanos(self.idle.min(self.timeout)), nanos(self.lease), NEVER],
+            Lifetime::Once | Lifetime::Resident => [NEVER, NEVER, nanos(self.timeout)],
+        }
     }
 }
 
 impl Kernel {
-    /// Runs `function` with a [`Life`] and then `args`. Can be done once.
+    /// Runs `function` with a [`Life`](crate::loopback::Life) and then `args`. Can be done once.
     ///
     /// Unless it runs [once](Options::once), a grid that cannot be on the GPU all at once is refused.
     ///

@@ -1,6 +1,7 @@
 //! A kernel's life, and the host ends of its rings. This joins `protocol` to the driver.
 
 mod end;
+mod holdback;
 mod kernel;
 mod launch;
 mod options;
@@ -12,7 +13,8 @@ mod wait;
 mod words;
 
 pub use end::{Counters, Handle, Slots};
-pub(crate) use end::{End, Gate, common_methods};
+pub(crate) use end::{End, common_methods};
+pub(crate) use holdback::Holdback;
 pub use kernel::Kernel;
 pub use launch::Life;
 pub use options::Options;

@@ -67,7 +67,9 @@ impl Options {
         Self { lease, ..self }
     }
 
-    /// How long one wait on the device may last before it returns "timed out".
+    /// How long one wait on the device may last before it returns "timed out". A transfer, echo or
+    /// handler that has had no work for this long ends, and its rings give
+    /// [`Error::Exited`](crate::Error::Exited). A parking kernel parks instead.
     pub const fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }

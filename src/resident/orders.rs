@@ -17,6 +17,8 @@ pub(crate) struct Orders {
     /// How many orders are out.
     out: usize,
     is_started: bool,
+    /// What comes after the last slot. Not `Disconnected` if the range was cut short by a failure.
+    pub ending: Error,
 }
 
 impl Orders {
@@ -24,7 +26,14 @@ impl Orders {
     pub fn new(ring: &Ring<Region>) -> Self {
         ring.recycle(0, ring.shape.lap_before(ring.shape.first));
         let capacity = ring.shape.capacity as u64;
-        Self { capacity, unread: 0..0, unordered: 0, out: 0, is_started: true }
+        Self {
+            capacity,
+            unread: 0..0,
+            unordered: 0,
+            out: 0,
+            is_started: true,
+            ending: Error::Disconnected,
+        }
     }
 
     /// Sets what to fetch. No order may be out, and none goes out before the next `advance`.

@@ -1,7 +1,7 @@
 //! The host's end of a slot ring from the device.
 
 use super::orders::Orders;
-use super::{End, Gate, common_methods};
+use super::{End, Holdback, common_methods};
 use crate::protocol::Kind;
 use crate::{Error, Kernel, Result, Slots, Wait};
 use bytemuck::Pod;
@@ -39,7 +39,7 @@ pub(crate) struct RawReceiver {
     skip: usize,
     /// In a transfer ring, what the device is asked to send.
     pub orders: Option<Orders>,
-    pub gate: Gate,
+    pub holdback: Holdback,
     pub end: End,
 }
 
@@ -59,7 +59,14 @@ impl RawReceiver {
     pub fn new(end: End) -> Self {
         let shape = end.ring.shape;
         let lengths = Vec::with_capacity(shape.count.min(MAX_BATCH));
-        Self { position: shape.first, lengths, skip: 0, orders: None, gate: Gate::default(), end }
+        Self {
+            position: shape.first,
+            lengths,
+            skip: 0,
+            orders: None,
+            holdback: Holdback::default(),
+            end,
+        }
     }
 
     #[inline]
@@ -78,10 +85,7 @@ impl RawReceiver {
     /// Fails unless the next byte is the first of an element.
     #[inline]
     pub fn check_between<T>(&self) -> Result<()> {
-        if self.skip.is_multiple_of(size_of::<T>()) {
-            return Ok(());
-        }
-        Err(Error::Unsupported { reason: "the bytes read so far stop inside an element" })
+        Error::whole::<T>(self.skip)
     }
 
     /// Waits for a message, and notes its length and those of up to `max` in all.
@@ -93,7 +97,7 @@ impl RawReceiver {
             self.start_orders(wait)?;
         }
         let first = self.end.wait_to_recv(wait, position, |ring| match &self.orders {
-            Some(orders) if orders.is_finished() => Err(Error::Disconnected),
+            Some(orders) if orders.is_finished() => Err(orders.ending.clone()),
             _ => ring.peek(position),
         })?;
         let ring = &self.end.ring;
@@ -110,7 +114,8 @@ impl RawReceiver {
     #[cold]
     fn start_orders(&mut self, wait: Wait) -> Result<()> {
         let Some(orders) = &mut self.orders else { return Ok(()) };
-        self.end.wait_to_recv(wait, self.position, |_| Ok(self.gate.is_open()?.then_some(())))?;
+        self.end
+            .wait_to_recv(wait, self.position, |_| Ok(self.holdback.is_open()?.then_some(())))?;
         orders.advance(&self.end.ring, self.position, 0);
         self.end.kernel.notify()
     }
@@ -179,7 +184,10 @@ impl RawReceiver {
             match self.find(MAX_BATCH, Wait::FOREVER) {
                 Ok(()) => self.release(self.lengths.len()),
                 Err(Error::Disconnected) => break,
-                Err(error) => return Err(error),
+                Err(error) => {
+                    self.orders.iter_mut().for_each(|orders| orders.ending = error.clone());
+                    return Err(error);
+                }
             }
         }
         self.orders.iter_mut().for_each(|orders| orders.aim(source.clone()));
@@ -239,7 +247,7 @@ macro_rules! receive_methods {
             let max = self.raw.end.ring.shape.count.div_ceil(4);
             loop {
                 match self.recv_batch(max) {
-                    Ok(batch) => batch.iter().for_each(&mut visit),
+                    Ok(batch) => batch.visit_all(&mut visit),
                     Err(Error::Disconnected) => return Ok(()),
                     Err(error) => return Err(error),
                 }
@@ -264,6 +272,14 @@ impl<T: Pod> ReadBatch<'_, T> {
     /// Its messages, in order.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &[T]> {
         (0..self.len).map(|index| &self[index])
+    }
+
+    /// If `visit` panics, the messages that it has not seen will be received again.
+    pub(crate) fn visit_all(mut self, mut visit: impl FnMut(&[T])) {
+        for index in 0..self.len {
+            self.len = index + 1;
+            visit(&self[index]);
+        }
     }
 
     /// Hands back only the first `count` slots. The other messages will be received again.

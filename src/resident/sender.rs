@@ -1,6 +1,6 @@
 //! The host's end of a slot ring to the device.
 
-use super::{End, Gate, common_methods};
+use super::{End, Holdback, common_methods};
 use crate::protocol::layout::ORDER_ADDRESS;
 use crate::protocol::{Kind, Producer, Region, Words};
 use crate::{Error, Kernel, Result, Slots, Wait};
@@ -47,7 +47,7 @@ pub(crate) struct RawSender {
     pub producer: Producer<Region>,
     /// In a transfer ring, the device memory that has yet to be given a slot.
     pub target: Option<Range<u64>>,
-    pub gate: Gate,
+    pub holdback: Holdback,
     pub end: End,
 }
 
@@ -61,8 +61,8 @@ impl Kernel {
 
 impl RawSender {
     pub fn new(end: End) -> Result<Self> {
-        let (producer, gate) = (Producer::new(end.ring.clone()), Gate::default());
-        Ok(Self { producer, target: None, gate, end: end.drained_at_shutdown()? })
+        let (producer, holdback) = (Producer::new(end.ring.clone()), Holdback::default());
+        Ok(Self { producer, target: None, holdback, end: end.drained_at_shutdown()? })
     }
 
     #[inline]
@@ -76,7 +76,7 @@ impl RawSender {
         Error::at_least("the number of slots in a batch", max, 1)?;
         self.end.check_reader()?;
         self.end.wait_to_send(wait, || {
-            let room = if self.gate.is_open()? { self.producer.room(max)? } else { 0 };
+            let room = if self.holdback.is_open()? { self.producer.room(max)? } else { 0 };
             Ok((room > 0).then_some(room))
         })
     }

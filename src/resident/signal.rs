@@ -8,6 +8,24 @@ use crate::{Handle, Kernel, Result};
 /// One value that the host overwrites and any number of running GPU threads wait on.
 ///
 /// It starts at 0. It is no queue: a thread that looks late sees only the newest value.
+///
+/// ```
+/// # use pinring::{Grid, Handle, Options, Wait, ptx, loopback::{Block, Life, Loopback}};
+/// # const MY_PTX: &str = ".version 6.3\n.entry wait_for_go() {}";
+/// # let wait = |block: &mut Block, (life, go): (Life, Handle)| {
+/// #     block.enter(life).unwrap();
+/// #     assert_eq!(block.signal_wait(go, 0, true), Ok(1));
+/// # };
+/// # let gpu = unsafe { Loopback::new().kernel("wait_for_go", wait) }.driver().context(0)?;
+/// let function = gpu.link(&[ptx::LIBRARY, MY_PTX])?.function("wait_for_go")?;
+/// let kernel = gpu.kernel(Options::once())?;
+/// let mut go = kernel.signal()?;
+/// // SAFETY: the kernel takes a signal, and uses nothing else.
+/// unsafe { kernel.launch(&function, Grid::new(30, 256), (go.handle(),)) }?;
+/// go.set(1)?;
+/// kernel.join(Wait::FOREVER)?;
+/// # Ok::<(), pinring::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Signal {
     word: Region,

@@ -39,7 +39,9 @@ const BURST: u32 = 32;
 impl Wait {
     /// What the `try_` methods use: they fail with `Full` or `Empty` in place of `Timeout`.
     pub(crate) const TRY: Self = Self(Limit::Try);
-    pub(crate) const FOREVER: Self = Self(Limit::Forever);
+
+    /// No limit.
+    pub const FOREVER: Self = Self(Limit::Forever);
 
     /// Spins up to the deadline, and never gives up the processor.
     pub fn spin_until(deadline: Instant) -> Self {
@@ -60,8 +62,20 @@ impl Wait {
         }
     }
 
+    /// Asks until there is an answer, or the time is up.
+    pub(super) fn until<R>(self, mut ask: impl FnMut() -> Option<R>) -> Option<R> {
+        let (wait, start) = (self.started(), Instant::now());
+        loop {
+            let (answer, now) = (ask(), Instant::now());
+            if answer.is_some() || wait.is_over(now) {
+                return answer;
+            }
+            wait.pause(start, now);
+        }
+    }
+
     /// Lets time pass between polls, and says how many to make next.
-    pub(super) fn pause(self, start: Instant, now: Instant) -> u32 {
+    fn pause(self, start: Instant, now: Instant) -> u32 {
         let waited = now - start;
         if waited < SPIN || matches!(self.0, Limit::SpinUntil(_)) {
             return BURST;
@@ -74,7 +88,7 @@ impl Wait {
         1
     }
 
-    pub(super) fn is_over(self, now: Instant) -> bool {
+    fn is_over(self, now: Instant) -> bool {
         self.deadline().is_some_and(|deadline| now >= deadline)
     }
 }

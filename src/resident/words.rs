@@ -4,13 +4,33 @@ use super::{End, common_methods};
 use crate::protocol::layout::WORD_MESSAGE_BYTES;
 use crate::protocol::words::Carry;
 use crate::protocol::{Kind, Producer, Region, Shape};
-use crate::{Kernel, Result, Wait};
+use crate::{Error, Kernel, Result, Wait};
 use bytemuck::Pod;
 use std::fmt;
 use std::marker::PhantomData;
 
 /// The host's end of a word ring to a kernel: messages of 1 to 128 bytes, at the lowest latency.
 /// Dropping it closes the ring.
+///
+/// ```
+/// # use pinring::{Grid, Handle, Options, ptx, loopback::{Block, Life, Loopback}};
+/// # const MY_PTX: &str = ".version 6.3\n.entry square() {}";
+/// # let square = |block: &mut Block, (life, input, output): (Life, Handle, Handle)| {
+/// #     block.enter(life).unwrap();
+/// #     while let Ok(n) = block.word_recv::<u32>(input, true) {
+/// #         block.word_send(output, &u64::from(n).pow(2), true).unwrap();
+/// #     }
+/// # };
+/// # let gpu = unsafe { Loopback::new().kernel("square", square) }.driver().context(0)?;
+/// let function = gpu.link(&[ptx::LIBRARY, MY_PTX])?.function("square")?;
+/// let kernel = gpu.kernel(Options::once())?;
+/// let (mut input, mut output) = (kernel.word_sender::<u32>(8)?, kernel.word_receiver::<u64>(8)?);
+/// // SAFETY: the kernel takes these two rings, and uses nothing else.
+/// unsafe { kernel.launch(&function, Grid::new(1, 32), (input.handle(), output.handle())) }?;
+/// input.send(&12)?;
+/// assert_eq!(output.recv()?, 144);
+/// # Ok::<(), pinring::Error>(())
+/// ```
 ///
 /// A larger type does not compile:
 ///
@@ -29,10 +49,12 @@ pub struct WordSender<T> {
     message: PhantomData<fn(T)>,
 }
 
-/// The host's end of a word ring from a kernel. A receive sees all that a releasing send carried.
+/// The host's end of a word ring from a kernel. See [`WordSender`] for an example.
+///
+/// A receive sees all that a releasing send carried.
 ///
 /// Once the kernel has closed the ring and all has been read, it gives
-/// [`Error::Disconnected`](crate::Error::Disconnected).
+/// [`Error::Disconnected`].
 pub struct WordReceiver<T> {
     position: u64,
     end: End,
@@ -71,12 +93,12 @@ impl<T: Pod> WordSender<T> {
         self.put(message, Carry::Value, Wait::FOREVER)
     }
 
-    /// As [`send`](Self::send), or [`Error::Full`](crate::Error::Full) at once.
+    /// As [`send`](Self::send), or [`Error::Full`] at once.
     pub fn try_send(&mut self, message: &T) -> Result<()> {
         self.put(message, Carry::Value, Wait::TRY)
     }
 
-    /// As [`send`](Self::send), or [`Error::Timeout`](crate::Error::Timeout).
+    /// As [`send`](Self::send), or [`Error::Timeout`].
     pub fn send_timeout(&mut self, message: &T, wait: impl Into<Wait>) -> Result<()> {
         self.put(message, Carry::Value, wait.into())
     }
@@ -87,14 +109,31 @@ impl<T: Pod> WordSender<T> {
         self.put(message, Carry::EarlierWrites, Wait::FOREVER)
     }
 
-    /// As [`send_release`](Self::send_release), or [`Error::Full`](crate::Error::Full) at once.
+    /// As [`send_release`](Self::send_release), or [`Error::Full`] at once.
     pub fn try_send_release(&mut self, message: &T) -> Result<()> {
         self.put(message, Carry::EarlierWrites, Wait::TRY)
     }
 
-    /// As [`send_release`](Self::send_release), or [`Error::Timeout`](crate::Error::Timeout).
+    /// As [`send_release`](Self::send_release), or [`Error::Timeout`].
     pub fn send_release_timeout(&mut self, message: &T, wait: impl Into<Wait>) -> Result<()> {
         self.put(message, Carry::EarlierWrites, wait.into())
+    }
+
+    /// Waits until the kernel has taken every message sent.
+    pub fn flush(&mut self) -> Result<()> {
+        self.flush_timeout(Wait::FOREVER)
+    }
+
+    /// As [`flush`](Self::flush), or [`Error::Full`] at once.
+    pub fn try_flush(&mut self) -> Result<()> {
+        self.flush_timeout(Wait::TRY)
+    }
+
+    /// As [`flush`](Self::flush), or [`Error::Timeout`].
+    pub fn flush_timeout(&mut self, wait: impl Into<Wait>) -> Result<()> {
+        let position = self.producer.position;
+        self.end
+            .wait_to_send(wait.into(), || Ok(self.producer.is_consumed(position)?.then_some(())))
     }
 
     /// Closes the ring, as [`Sender::close`](crate::Sender::close) does.
@@ -119,12 +158,12 @@ impl<T: Pod> WordReceiver<T> {
         self.recv_timeout(Wait::FOREVER)
     }
 
-    /// As [`recv`](Self::recv), or [`Error::Empty`](crate::Error::Empty) at once.
+    /// As [`recv`](Self::recv), or [`Error::Empty`] at once.
     pub fn try_recv(&mut self) -> Result<T> {
         self.recv_timeout(Wait::TRY)
     }
 
-    /// As [`recv`](Self::recv), or [`Error::Timeout`](crate::Error::Timeout).
+    /// As [`recv`](Self::recv), or [`Error::Timeout`].
     pub fn recv_timeout(&mut self, wait: impl Into<Wait>) -> Result<T> {
         let position = self.position;
         let message =
@@ -134,6 +173,17 @@ impl<T: Pod> WordReceiver<T> {
         // A failed launch stays with the kernel, and the next wait reports it.
         let _ = self.end.kernel.notify();
         Ok(message)
+    }
+
+    /// Shows `visit` every message, up to the end of the stream.
+    pub fn for_each(&mut self, mut visit: impl FnMut(T)) -> Result<()> {
+        loop {
+            match self.recv() {
+                Ok(message) => visit(message),
+                Err(Error::Disconnected) => return Ok(()),
+                Err(error) => return Err(error),
+            }
+        }
     }
 
     common_methods!(end, position, handles);

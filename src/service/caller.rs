@@ -12,6 +12,18 @@ use std::marker::PhantomData;
 /// Use [`call`](Self::call) for one at a time, or [`send`](Self::send) and [`recv`](Self::recv) for
 /// several in flight; replies come in order. The handler sees whatever this thread wrote before it
 /// sent the request.
+///
+/// ```
+/// # use pinring::{Handler, loopback::Loopback, ptx};
+/// # const MY_PTX: &str = ".version 6.3 .func pinring_call_handler() {}";
+/// # let gpu = Loopback::new().call_handler(MY_PTX, |n: &u32, _: *mut ()| n + 1).driver().context(0)?;
+/// # let mut caller = unsafe { Handler::new(&gpu.link(&[ptx::CALL_LOOP, MY_PTX])?).calls::<u32, u32>(8) }?;
+/// caller.send(&1)?;
+/// caller.send(&2)?;
+/// assert_eq!([caller.recv()?, caller.recv()?], [2, 3]);
+/// assert_eq!(caller.call_timeout(&9, std::time::Duration::from_secs(10))?, 10);
+/// # Ok::<(), pinring::Error>(())
+/// ```
 pub struct Caller<Request, Reply> {
     requests: End,
     replies: End,
@@ -39,6 +51,7 @@ impl<Request: Pod, Reply: Pod> Caller<Request, Reply> {
     #[inline]
     pub fn call_timeout(&mut self, request: &Request, wait: impl Into<Wait>) -> Result<Reply> {
         if self.in_flight() > self.stale {
+            self.kernel().check()?;
             return Err(Error::Unsupported {
                 reason: "receive the replies to earlier sends first",
             });

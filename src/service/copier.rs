@@ -15,7 +15,8 @@ use std::{fmt, panic, thread};
 ///
 /// One thread cannot copy pageable memory as fast as the link takes it. A `Copier` keeps its rings,
 /// so it suits repeated copies; [`Context::upload_slice`] makes one for a single copy. The rings of
-/// each direction are pinned on first use. No thread outlives a call.
+/// each direction are pinned on first use. No thread outlives a call. A copy starts at once, so
+/// synchronize any stream that is still working on the buffer first.
 ///
 /// ```
 /// # let gpu = pinring::loopback::context();

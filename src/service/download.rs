@@ -7,7 +7,7 @@ use crate::{
 };
 use bytemuck::Pod;
 use std::io::{self, BufRead};
-use std::ops::Range;
+use std::ops::RangeBounds;
 use std::{fmt, mem};
 
 /// Reads a device buffer from front to back, through a fixed amount of pinned memory.
@@ -67,10 +67,12 @@ fn aim_at<T>(raw: &mut RawReceiver, buffer: &DeviceBuffer<T>) -> Result<u64> {
 impl<T: Pod> Download<T> {
     receive_methods!();
 
-    /// Discards what was fetched ahead, and reads these elements of the buffer from now on.
-    pub fn select(&mut self, elements: Range<usize>) -> Result<()> {
-        Error::at_least("the end of the range", elements.end, elements.start)?;
-        let source = transfer::span(&self.buffer, elements.start, elements.len())?;
+    /// Reads these elements of the buffer from now on.
+    ///
+    /// This, [`after`](Self::after) and [`replace`](Self::replace) first wait for the slots that are
+    /// being fetched ahead, and discard them. Before the first read and at the end there are none.
+    pub fn select(&mut self, elements: impl RangeBounds<usize>) -> Result<()> {
+        let source = transfer::selection(&self.buffer, elements)?;
         self.end = source.end;
         self.raw.aim(source)
     }
@@ -81,7 +83,7 @@ impl<T: Pod> Download<T> {
         self.raw.check_between::<T>()?;
         let event = stream.record()?;
         self.raw.aim(self.raw.next_address()..self.end)?;
-        self.raw.gate.add(event);
+        self.raw.holdback.add(event);
         Ok(())
     }
 
@@ -101,9 +103,10 @@ impl<T: Pod> Download<T> {
     }
 
     /// Ends the kernel and returns the buffer, whether or not all of it has been read.
-    pub fn finish(self) -> Result<DeviceBuffer<T>> {
-        self.kernel().shutdown(Wait::FOREVER)?;
-        Ok(self.buffer)
+    ///
+    /// An error comes with the buffer too, unless the kernel's end cannot be confirmed.
+    pub fn finish(self) -> Result<DeviceBuffer<T>, Refused<Option<DeviceBuffer<T>>>> {
+        transfer::finish(&self.raw.end.kernel, Ok(()), self.buffer)
     }
 
     common_methods!(raw.end, raw.position);

@@ -4,7 +4,9 @@ use super::pour::Pour;
 use super::transfer::{self, or_refuse};
 use crate::memory::read_device;
 use crate::resident::common_methods;
-use crate::{Context, DeviceBuffer, Error, Event, Options, Refused, Result, Slots, View, Wait};
+use crate::{
+    Context, DeviceBuffer, Error, Event, Options, Refused, Result, Slots, Stream, View, Wait,
+};
 use bytemuck::Pod;
 use std::collections::VecDeque;
 use std::fmt;
@@ -23,8 +25,8 @@ use std::io::{self, Read};
 /// let data: Vec<u32> = (0..100).collect();
 /// let mut rest = &data[..];
 /// while !rest.is_empty() {
-///     rest = &rest[feed.send(rest)?..];
-///     while let Some(chunk) = feed.recv()? {
+///     rest = &rest[feed.send_some(rest)?..];
+///     while let Some(chunk) = feed.next_chunk()? {
 ///         // Launch kernels on `stream` with `chunk.view()` here.
 /// #       seen.extend(chunk.to_vec()?);
 ///         chunk.hand_back(stream.record()?);
@@ -59,6 +61,9 @@ pub struct Chunk<'a, T> {
     event: Option<Event>,
 }
 
+/// The host keeps a record of each.
+const MAX_CHUNKS: usize = 1 << 20;
+
 impl Context {
     /// Starts a feed through `buffer`, in chunks of `chunk_len` elements, on a kernel that parks.
     pub fn feed<T: Pod>(
@@ -81,6 +86,7 @@ impl Context {
         let (buffer, pour) = or_refuse(buffer, |buffer| {
             Error::at_least("the length of a chunk", chunk_len, 1)?;
             Error::at_most("the length of a chunk", chunk_len, buffer.len())?;
+            Error::at_most("the number of chunks", buffer.len() / chunk_len, MAX_CHUNKS)?;
             let sender = transfer::senders::<T>(self, slots, 1, options)?.remove(0);
             transfer::lend(&sender.end.kernel, buffer).map(|()| Pour::new::<T>(sender))
         })?;
@@ -93,19 +99,19 @@ impl Context {
 
 impl<T: Pod> Feed<T> {
     /// Takes as many of `elements` as fit in the current chunk and the free slots, once there is
-    /// room for some, and says how many. [`Error::Full`] if every chunk waits to be received.
-    pub fn send(&mut self, elements: &[T]) -> Result<usize> {
-        self.send_timeout(elements, Wait::FOREVER)
+    /// room for some, and says how many. [`Error::Full`] if every chunk waits to be taken.
+    pub fn send_some(&mut self, elements: &[T]) -> Result<usize> {
+        self.send_some_timeout(elements, Wait::FOREVER)
     }
 
-    /// As [`send`](Self::send), or [`Error::Full`] at once.
-    pub fn try_send(&mut self, elements: &[T]) -> Result<usize> {
-        self.send_timeout(elements, Wait::TRY)
+    /// As [`send_some`](Self::send_some), or [`Error::Full`] at once.
+    pub fn try_send_some(&mut self, elements: &[T]) -> Result<usize> {
+        self.send_some_timeout(elements, Wait::TRY)
     }
 
-    /// As [`send`](Self::send), or [`Error::Timeout`].
-    pub fn send_timeout(&mut self, elements: &[T], wait: impl Into<Wait>) -> Result<usize> {
-        self.check_between_elements()?;
+    /// As [`send_some`](Self::send_some), or [`Error::Timeout`].
+    pub fn send_some_timeout(&mut self, elements: &[T], wait: impl Into<Wait>) -> Result<usize> {
+        self.pour.check_between::<T>()?;
         self.write_bytes(bytemuck::cast_slice(elements), wait.into()).map(|n| n / size_of::<T>())
     }
 
@@ -118,9 +124,14 @@ impl<T: Pod> Feed<T> {
         Ok(read)
     }
 
-    /// Completes the current chunk with what it has, so that it can be received. Does not wait.
+    /// Makes what is sent from now on land after the work queued on `stream` so far.
+    pub fn after(&mut self, stream: &Stream) -> Result<()> {
+        self.pour.after(stream)
+    }
+
+    /// Completes the current chunk with what it has, so that it can be taken. Does not wait.
     pub fn end_chunk(&mut self) -> Result<()> {
-        self.check_between_elements()?;
+        self.pour.check_between::<T>()?;
         let len = self.chunk_len - self.pour.remaining() / size_of::<T>();
         let Some(start) = self.filling.filter(|_| len > 0) else { return Ok(()) };
         self.pour.aim(0..0)?;
@@ -134,18 +145,18 @@ impl<T: Pod> Feed<T> {
     }
 
     /// Waits for the oldest complete chunk to arrive. `None` if no chunk is complete.
-    pub fn recv(&mut self) -> Result<Option<Chunk<'_, T>>> {
-        self.recv_timeout(Wait::FOREVER)
+    pub fn next_chunk(&mut self) -> Result<Option<Chunk<'_, T>>> {
+        self.next_chunk_timeout(Wait::FOREVER)
     }
 
-    /// As [`recv`](Self::recv), or [`Error::Empty`] at once if the chunk is still on its way.
-    pub fn try_recv(&mut self) -> Result<Option<Chunk<'_, T>>> {
+    /// As [`next_chunk`](Self::next_chunk), or [`Error::Empty`] at once if the chunk is still on its way.
+    pub fn try_next_chunk(&mut self) -> Result<Option<Chunk<'_, T>>> {
         let is_full = |error| if error == Error::Full { Error::Empty } else { error };
-        self.recv_timeout(Wait::TRY).map_err(is_full)
+        self.next_chunk_timeout(Wait::TRY).map_err(is_full)
     }
 
-    /// As [`recv`](Self::recv), or [`Error::Timeout`].
-    pub fn recv_timeout(&mut self, wait: impl Into<Wait>) -> Result<Option<Chunk<'_, T>>> {
+    /// As [`next_chunk`](Self::next_chunk), or [`Error::Timeout`].
+    pub fn next_chunk_timeout(&mut self, wait: impl Into<Wait>) -> Result<Option<Chunk<'_, T>>> {
         let Some(&Complete { start, len, position }) = self.complete.front() else {
             return Ok(None);
         };
@@ -155,12 +166,15 @@ impl<T: Pod> Feed<T> {
     }
 
     /// Ends the kernel, waits for the events of the chunks handed back, and returns the buffer.
-    pub fn finish(mut self) -> Result<DeviceBuffer<T>> {
-        self.pour.flush(Wait::FOREVER)?;
-        self.kernel().shutdown(Wait::FOREVER)?;
-        self.free.iter().flat_map(|chunk| &chunk.1).try_for_each(Event::synchronize)?;
-        self.pour.sender.gate.synchronize()?;
-        Ok(self.buffer)
+    ///
+    /// An error comes with the buffer too, unless the kernel's end cannot be confirmed.
+    pub fn finish(mut self) -> Result<DeviceBuffer<T>, Refused<Option<DeviceBuffer<T>>>> {
+        let mut events = self.free.iter().flat_map(|chunk| &chunk.1);
+        let settled = events
+            .try_for_each(Event::synchronize)
+            .and_then(|()| self.pour.sender.holdback.synchronize());
+        let pushed = settled.and_then(|()| self.pour.push());
+        transfer::finish(&self.pour.sender.end.kernel, pushed, self.buffer)
     }
 
     common_methods!(pour.sender.end, pour.sender.producer.position);
@@ -178,7 +192,7 @@ impl<T: Pod> Feed<T> {
     fn open_chunk(&mut self) -> Result<()> {
         if self.filling.is_none() {
             let (start, event) = self.free.pop_front().ok_or(Error::Full)?;
-            event.into_iter().for_each(|event| self.pour.sender.gate.add(event));
+            event.into_iter().for_each(|event| self.pour.sender.holdback.add(event));
             self.filling = Some(start);
             self.pour.aim(transfer::span(&self.buffer, start, self.chunk_len)?)?;
         }
@@ -188,12 +202,16 @@ impl<T: Pod> Feed<T> {
     fn complete_if_full(&mut self) -> Result<()> {
         if self.pour.remaining() == 0 { self.end_chunk() } else { Ok(()) }
     }
+}
 
-    fn check_between_elements(&self) -> Result<()> {
-        if self.pour.remaining().is_multiple_of(size_of::<T>()) {
-            return Ok(());
-        }
-        Err(Error::Unsupported { reason: "the bytes so far stop inside an element" })
+/// A write takes what `send_some` would, and gives `WouldBlock` if every chunk waits to be taken.
+impl<T: Pod> io::Write for Feed<T> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        Ok(self.write_bytes(bytes, Wait::FOREVER)?)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(self.pour.flush(Wait::FOREVER)?)
     }
 }
 

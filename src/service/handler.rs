@@ -5,7 +5,7 @@ use crate::protocol::Kind;
 use crate::protocol::layout::{CALL_COPIES, CALL_POLLERS};
 use crate::resident::word_shape;
 use crate::{
-    Caller, Context, DeviceBuffer, Error, Grid, Kernel, Module, Options, Receiver, Result, Sender,
+    Caller, DeviceBuffer, Error, Function, Grid, Kernel, Module, Options, Receiver, Result, Sender,
     Slots, ptx,
 };
 use bytemuck::Pod;
@@ -95,7 +95,7 @@ impl Handler {
     }
 
     /// Runs a stream handler on each message from the sender, with one slot of `output` to emit into.
-    /// Closing the sender closes the receiver, once all has been handled.
+    /// The elements' sizes must be those that the handler declares. Closing the sender closes the receiver, once all has been handled.
     ///
     /// # Safety
     ///
@@ -107,20 +107,31 @@ impl Handler {
         output: Slots,
     ) -> Result<(Sender<In>, Receiver<Out>)> {
         let names = ["the size of an input element", "the size of an output element"];
-        match self.check_sizes(ptx::STREAM_SIZES, names, [size_of::<In>(), size_of::<Out>()]) {
-            // A handler that works on bytes declares no sizes.
-            Ok(()) | Err(Error::NotFound { .. }) => {}
-            Err(error) => return Err(error),
-        }
+        let function = self.module.function(ptx::STREAM_ENTRY)?;
+        self.check_sizes(ptx::STREAM_SIZES, names, [size_of::<In>(), size_of::<Out>()])?;
+        // SAFETY: the caller's obligations are the same.
+        unsafe { self.stream_any(&function, input, output) }
+    }
+
+    /// As [`stream`](Self::stream), for a handler that declares no sizes.
+    ///
+    /// # Safety
+    ///
+    /// As for `stream`, and `function` is this module's stream loop.
+    pub(super) unsafe fn stream_any<In: Pod, Out: Pod>(
+        &self,
+        function: &Function,
+        input: Slots,
+        output: Slots,
+    ) -> Result<(Sender<In>, Receiver<Out>)> {
         let stride = input.shape::<In>(Kind::SlotsIn)?.stride;
         // At most half of the ring, so that the host fills the other half meanwhile.
         let (batch, cached) = (input.count.div_ceil(2), self.cached_bytes().div_ceil(stride));
-        let function = self.module.function(ptx::STREAM_ENTRY)?;
         let (kernel, state) = self.kernel()?;
         let (sender, receiver) = (kernel.sender(input)?, kernel.receiver(output)?);
         let args = (sender.handle(), receiver.handle(), state, batch as u32, cached as u32);
         // SAFETY: these are the loop's parameters and launch shape; the handler is the caller's.
-        unsafe { kernel.prepare(&function, self.grid(self.threads), args) }?;
+        unsafe { kernel.prepare(function, self.grid(self.threads), args) }?;
         Ok((sender, receiver))
     }
 
@@ -142,7 +153,7 @@ impl Handler {
     }
 
     fn grid(&self, threads: u32) -> Grid {
-        Grid { shared_bytes: self.shared_bytes, ..Grid::new(1, threads) }
+        Grid::new(1, threads).shared_bytes(self.shared_bytes)
     }
 
     fn check_sizes(
@@ -163,25 +174,6 @@ impl Handler {
             }),
             None => Ok(()),
         }
-    }
-}
-
-impl Context {
-    /// A kernel that sends every message back, and parks: for trying rings out and timing them.
-    pub fn echo<T: Pod>(&self, slots: Slots) -> Result<(Sender<T>, Receiver<T>)> {
-        self.echo_with(slots, Options::parking())
-    }
-
-    /// As [`echo`](Self::echo), with a choice of the kernel's life.
-    pub fn echo_with<T: Pod>(
-        &self,
-        slots: Slots,
-        options: Options,
-    ) -> Result<(Sender<T>, Receiver<T>)> {
-        let units = slots.shape::<T>(Kind::SlotsIn)?.stride / 16;
-        let handler = Handler::new(&self.built_in(ptx::BUILT_IN)?).options(options);
-        // SAFETY: the built-in handler copies one slot to another of the same size.
-        unsafe { handler.threads(units.min(1024).next_multiple_of(32) as u32).stream(slots, slots) }
     }
 }
 

@@ -3,6 +3,7 @@
 mod caller;
 mod copier;
 mod download;
+mod echo;
 mod feed;
 mod handler;
 mod pour;

@@ -1,7 +1,7 @@
 //! A stream of bytes, cut into the slots of an upload ring.
 
 use crate::resident::RawSender;
-use crate::{Error, Result, Wait};
+use crate::{Error, Result, Stream, Wait};
 use std::io::{self, Read};
 use std::ops::Range;
 
@@ -49,6 +49,19 @@ impl Pour {
         self.sender.end.kernel.check()?;
         self.sender.publish(std::mem::take(&mut self.filled));
         self.sender.end.kernel.notify()
+    }
+
+    /// Fails unless the next byte is the first of an element.
+    #[inline]
+    pub fn check_between<T>(&self) -> Result<()> {
+        Error::whole::<T>(self.remaining())
+    }
+
+    /// Holds later bytes back until the work queued on `stream` so far is done.
+    pub fn after(&mut self, stream: &Stream) -> Result<()> {
+        self.push()?;
+        self.sender.holdback.add(stream.record()?);
+        Ok(())
     }
 
     /// Sends what is pending, and waits until all is in device memory.

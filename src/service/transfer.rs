@@ -2,8 +2,10 @@
 
 use crate::protocol::{Kind, Shape};
 use crate::resident::{End, Orders, RawReceiver, RawSender};
-use crate::{Context, DeviceBuffer, Error, Grid, Kernel, Options, Refused, Result, Slots, ptx};
-use std::ops::Range;
+use crate::{
+    Context, DeviceBuffer, Error, Grid, Kernel, Options, Refused, Result, Slots, Wait, ptx,
+};
+use std::ops::{Bound, Range, RangeBounds};
 
 /// Blocks in all lanes together that keep the link full while some of them poll or release.
 const BLOCKS: usize = 8;
@@ -57,7 +59,7 @@ fn start<E>(
     // At most half of a block's share, so that the host works on the other half meanwhile.
     let batch = (BATCH_BYTES / shape.stride).min(shape.count / sharers / 2).clamp(1, MAX_THREADS);
     let threads = (batch * shape.stride / 16).min(MAX_THREADS).next_multiple_of(32);
-    let grid = Grid { blocks: [sharers as u32, lanes as u32, 1], ..Grid::new(1, threads as u32) };
+    let grid = Grid::new_3d([sharers as u32, lanes as u32, 1], [threads as u32, 1, 1]);
 
     let function = context.built_in(ptx::BUILT_IN)?.function(entry)?;
     let kernel = context.kernel(options)?;
@@ -82,6 +84,37 @@ pub(super) fn span<T>(buffer: &DeviceBuffer<T>, start: usize, len: usize) -> Res
     Error::inside("elements", start, len, buffer.len())?;
     let address = |element| buffer.view().address() + (element * size_of::<T>()) as u64;
     Ok(address(start)..address(start + len))
+}
+
+/// As [`span`], for a range in any form.
+pub(super) fn selection<T>(
+    buffer: &DeviceBuffer<T>,
+    range: impl RangeBounds<usize>,
+) -> Result<Range<u64>> {
+    let start = match range.start_bound() {
+        Bound::Included(&start) => start,
+        Bound::Excluded(&before) => before.saturating_add(1),
+        Bound::Unbounded => 0,
+    };
+    let end = match range.end_bound() {
+        Bound::Included(&last) => last.saturating_add(1),
+        Bound::Excluded(&end) => end,
+        Bound::Unbounded => buffer.len().max(start),
+    };
+    Error::at_least("the end of the range", end, start)?;
+    span(buffer, start, end - start)
+}
+
+/// Drains and ends a transfer's kernel, if all is well `so_far`, and gives its buffer back.
+pub(super) fn finish<T>(
+    kernel: &Kernel,
+    so_far: Result<()>,
+    buffer: DeviceBuffer<T>,
+) -> Result<DeviceBuffer<T>, Refused<Option<DeviceBuffer<T>>>> {
+    match so_far.and_then(|()| kernel.shutdown(Wait::FOREVER)) {
+        Ok(()) => Ok(buffer),
+        Err(error) => Err(Refused { error, value: kernel.end().then_some(buffer) }),
+    }
 }
 
 /// Runs `work` on a buffer that was passed by value, and hands the buffer back if that fails.

@@ -6,6 +6,7 @@ use crate::resident::common_methods;
 use crate::{Context, DeviceBuffer, Options, Refused, Result, Slots, Stream, Wait, WriteBatch};
 use bytemuck::Pod;
 use std::io::{self, Read};
+use std::ops::RangeBounds;
 use std::{fmt, mem};
 
 /// Fills a device buffer from front to back, through a fixed amount of pinned memory.
@@ -73,6 +74,7 @@ impl<T: Pod> Upload<T> {
 
     /// As [`send`](Self::send), or [`Error::Timeout`](crate::Error::Timeout).
     pub fn send_timeout(&mut self, elements: &[T], wait: impl Into<Wait>) -> Result<()> {
+        self.pour.check_between::<T>()?;
         self.pour.push()?;
         self.pour.sender.send(elements, wait.into())
     }
@@ -93,6 +95,7 @@ impl<T: Pod> Upload<T> {
         max: usize,
         wait: impl Into<Wait>,
     ) -> Result<WriteBatch<'_, T>> {
+        self.pour.check_between::<T>()?;
         self.pour.push()?;
         self.pour.sender.reserve(max, wait.into())
     }
@@ -122,21 +125,18 @@ impl<T: Pod> Upload<T> {
     /// Makes what is sent from now on land after the work queued on `stream` so far. The ring
     /// counts as full until then.
     pub fn after(&mut self, stream: &Stream) -> Result<()> {
-        self.pour.push()?;
-        self.pour.sender.gate.add(stream.record()?);
-        Ok(())
+        self.pour.after(stream)
     }
 
-    /// Flushes, and goes on at element `offset` of the buffer.
-    pub fn seek(&mut self, offset: usize) -> Result<()> {
-        let target =
-            transfer::span(&self.buffer, offset, self.buffer.len().saturating_sub(offset))?;
+    /// Flushes, and fills these elements of the buffer from now on.
+    pub fn select(&mut self, elements: impl RangeBounds<usize>) -> Result<()> {
+        let target = transfer::selection(&self.buffer, elements)?;
         // Slots are moved side by side, so one that is still on its way could land on a later one.
         self.flush()?;
         self.pour.aim(target)
     }
 
-    /// How many whole elements the buffer still has room for.
+    /// How many whole elements there is still room for.
     pub fn remaining(&self) -> usize {
         self.pour.remaining() / size_of::<T>()
     }
@@ -159,10 +159,11 @@ impl<T: Pod> Upload<T> {
     }
 
     /// Flushes, ends the kernel, and returns the buffer.
-    pub fn finish(mut self) -> Result<DeviceBuffer<T>> {
-        self.pour.push()?;
-        self.kernel().shutdown(Wait::FOREVER)?;
-        Ok(self.buffer)
+    ///
+    /// An error comes with the buffer too, unless the kernel's end cannot be confirmed.
+    pub fn finish(mut self) -> Result<DeviceBuffer<T>, Refused<Option<DeviceBuffer<T>>>> {
+        let pushed = self.pour.push();
+        transfer::finish(&self.pour.sender.end.kernel, pushed, self.buffer)
     }
 
     common_methods!(pour.sender.end, pour.sender.producer.position);

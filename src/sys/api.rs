@@ -93,19 +93,19 @@ macro_rules! for_each_call {
 }
 pub(crate) use for_each_call;
 
+/// Public in a private module, so that only this crate can name it.
+pub trait Sealed {}
+
 macro_rules! declare {
     ($($name:ident($($arg:ident: $type:ty),*);)*) => {
-        /// A table of driver calls.
-        ///
-        /// A call that a later release adds comes with a default body, so implementations outside
-        /// this crate keep compiling.
+        /// A table of driver calls. It is sealed, so that a later release can add to it.
         ///
         /// # Safety
         ///
         /// Each method must behave as the driver call of that name does: the safe layer trusts the
         /// memory it returns and its word that work has ended.
         #[allow(clippy::too_many_arguments)]
-        pub unsafe trait Api: Send + Sync + 'static {$(
+        pub unsafe trait Api: Sealed + Send + Sync + 'static {$(
             #[doc = concat!("`", stringify!($name), "`.\n\n# Safety\n\nAs for the C function.")]
             unsafe fn $name(&self, $($arg: $type),*) -> CUresult;
         )*}

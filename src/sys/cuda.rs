@@ -35,6 +35,8 @@ macro_rules! bind {
             }
         }
 
+        impl crate::sys::Sealed for Cuda {}
+
         // SAFETY: each method is the driver call of its name.
         unsafe impl Api for Cuda {$(
             unsafe fn $name(&self, $($arg: $type),*) -> CUresult {

@@ -12,7 +12,7 @@ mod tests;
 mod types;
 
 pub use api::Api;
-pub(crate) use api::for_each_call;
+pub(crate) use api::{Sealed, for_each_call};
 pub use cuda::Cuda;
 pub use types::*;
 

@@ -80,8 +80,8 @@ fn a_launch_passes_each_argument(rig: &Rig) -> Outcome {
 fn a_launch_can_ask_for_much_shared_memory(rig: &Rig) -> Outcome {
     let gpu = rig.gpu_with(plain::stand_ins);
     let (plain, stream) = (Plain::load(&gpu)?, gpu.stream()?);
-    plain.linger(&stream, Grid { shared_bytes: 60 << 10, ..ONE })?;
-    let too_much = plain.linger(&stream, Grid { shared_bytes: 1 << 30, ..ONE });
+    plain.linger(&stream, ONE.shared_bytes(60 << 10))?;
+    let too_much = plain.linger(&stream, ONE.shared_bytes(1 << 30));
     assert_eq!(status(too_much), sys::CUDA_ERROR_INVALID_VALUE);
     Ok(stream.synchronize()?)
 }
@@ -193,7 +193,7 @@ fn handles_of_two_contexts_do_not_mix(rig: &Rig) -> Outcome {
 fn an_error_has_the_call_the_name_and_the_text(rig: &Rig) -> Outcome {
     let error = rig.gpu().zeros::<u8>(rig.gpu().device().memory * 2).unwrap_err();
     let Error::Alloc { cause, .. } = &error else { return Err(error.into()) };
-    let Error::Driver { call, code, name, text } = &**cause else { return Err(error.into()) };
+    let Error::Driver { call, code, name, text, .. } = &**cause else { return Err(error.into()) };
     assert_eq!((*call, code.0, &**name), ("cuMemAlloc_v2", 2, "CUDA_ERROR_OUT_OF_MEMORY"));
     assert!(text.contains("memory"), "{text}");
     assert!([*call, name, text].iter().all(|part| error.to_string().contains(part)), "{error}");

@@ -88,7 +88,7 @@ fn thirty_two_blocks_run_at_once_and_the_rest_later(rig: &Rig) -> Outcome {
     // SAFETY: the kernel has no parameters, and this touches no device memory.
     let gpu = rig.gpu_with(|loopback| unsafe { plain::stand_ins(loopback).kernel("linger", meet) });
     let (plain, stream) = (Plain::load(&gpu)?, gpu.stream()?);
-    plain.linger(&stream, Grid { blocks: [8, 4, 3], ..ONE })?;
+    plain.linger(&stream, Grid::new_3d([8, 4, 3], [1; 3]))?;
     stream.synchronize()?;
     let mut seen = seen.lock().unwrap();
     seen.sort();

@@ -3,12 +3,13 @@
 //! One thread plays both sides. The device is the protocol's steps; the host is those steps too, or
 //! the public API on the loopback.
 
+use crate::loopback::Life;
 use crate::loopback::{self, Block, Loopback};
 use crate::protocol::layout::*;
 use crate::protocol::tickets::{Claim, Tickets};
 use crate::protocol::words::Carry;
 use crate::protocol::{Kind, Producer, Region, Ring, Shape, Words};
-use crate::{Error, Grid, Handle, Kernel, Life, Options, Result, Slots};
+use crate::{Error, Grid, Handle, Kernel, Options, Result, Slots};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};

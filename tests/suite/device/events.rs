@@ -1,7 +1,8 @@
 //! Many producers on one slot ring.
 
 use super::*;
-use pinring::{DeviceBuffer, Grid, Handle, Life, Receiver, Slots, View};
+use pinring::loopback::Life;
+use pinring::{DeviceBuffer, Grid, Handle, Receiver, Slots, View};
 
 pub fn cases() -> Vec<Case> {
     cases![

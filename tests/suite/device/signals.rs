@@ -1,7 +1,8 @@
 //! The signal.
 
 use super::*;
-use pinring::{Grid, Handle, Life, Slots, View};
+use pinring::loopback::Life;
+use pinring::{Grid, Handle, Slots, View};
 
 pub fn cases() -> Vec<Case> {
     cases![running_threads_see_it, values_are_acknowledged, it_wakes_a_parked_grid]

@@ -1,7 +1,8 @@
 //! Whole kernels on slot rings, and their lives.
 
 use super::*;
-use pinring::{DeviceBuffer, Grid, Handle, Kernel, Life, Receiver, Sender, Slots, View};
+use pinring::loopback::Life;
+use pinring::{DeviceBuffer, Grid, Handle, Kernel, Receiver, Sender, Slots, View};
 
 pub fn cases() -> Vec<Case> {
     cases![
@@ -103,7 +104,7 @@ fn by_one_thread(rig: &Rig) -> Outcome {
 
 fn by_a_block(rig: &Rig) -> Outcome {
     for (threads, options) in [([1, 1, 1], ONCE), ([33, 1, 1], RESTLESS), ([16, 16, 1], PARKING)] {
-        let grid = Grid { threads, ..Grid::new(1, 1) };
+        let grid = Grid::new_3d([1; 3], threads);
         start(rig, "mirror_by_block", grid, options, SLOTS)?.run(rig.scale(200, 10))?;
     }
     Ok(())

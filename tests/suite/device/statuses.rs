@@ -2,7 +2,8 @@
 
 use super::*;
 use bytemuck::Contiguous;
-use pinring::{Grid, Handle, Kernel, Life, Slots, View};
+use pinring::loopback::Life;
+use pinring::{Grid, Handle, Kernel, Slots, View};
 use std::any::Any;
 
 pub fn cases() -> Vec<Case> {

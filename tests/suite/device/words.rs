@@ -1,7 +1,8 @@
 //! Word rings, both ways.
 
 use super::*;
-use pinring::{Grid, Handle, Kernel, Life, View, WordReceiver, WordSender};
+use pinring::loopback::Life;
+use pinring::{Grid, Handle, Kernel, View, WordReceiver, WordSender};
 
 pub fn cases() -> Vec<Case> {
     cases![

@@ -4,7 +4,7 @@ use super::Landing;
 use crate::harness::{Case, Outcome, Rig};
 use crate::stream::{Echo, FOUR, PATIENCE, bounce, watched};
 use pinring::loopback::{Live, Loopback};
-use pinring::{Context, Error, Receiver, Result, Slots, State, sys};
+use pinring::{Context, Error, Options, Receiver, Result, Slots, State, sys};
 use std::panic::{self, AssertUnwindSafe};
 use std::time::Duration;
 use std::{fs, thread};
@@ -18,6 +18,8 @@ pub fn cases() -> Vec<Case> {
         a_ring_keeps_its_context_and_works_on_any_thread.loopback_only(),
         a_thousand_rings_leave_nothing_behind.deadline(40),
         thirty_two_rings_run_at_once.deadline(20),
+        a_shutdown_reports_input_that_nobody_will_read,
+        a_parking_kernel_outlives_its_timeout,
     ]
 }
 
@@ -168,6 +170,24 @@ fn thirty_two_rings_run_at_once(rig: &Rig) -> Outcome {
             });
         }
     });
-    assert!(rings.iter().all(|(_, receiver)| receiver.counters().messages == count.into()));
+    assert!(rings.iter().all(|(_, receiver)| receiver.counters().messages == u64::from(count)));
     Ok(())
+}
+
+fn a_shutdown_reports_input_that_nobody_will_read(rig: &Rig) -> Outcome {
+    let options = Options::parking().idle(Duration::ZERO);
+    let (mut sender, receiver) = rig.gpu().echo_with::<u32>(FOUR, options)?;
+    (0..8).try_for_each(|number| sender.send(&[number]))?;
+    drop(receiver);
+    assert_eq!(sender.kernel().shutdown(PATIENCE), Err(Error::Disconnected));
+    Ok(())
+}
+
+fn a_parking_kernel_outlives_its_timeout(rig: &Rig) -> Outcome {
+    let options = crate::stream::staying().timeout(Duration::from_millis(1));
+    let options = if crate::stream::launches_block() { Options::parking() } else { options };
+    let mut echo = rig.gpu().echo_with(FOUR, options)?;
+    bounce(&mut echo, 0..1)?;
+    echo.0.kernel().join(PATIENCE)?;
+    Ok(bounce(&mut echo, 1..2)?)
 }

@@ -2,9 +2,9 @@
 
 use crate::harness::{Case, Outcome, Rig};
 use crate::stream::{FOUR, PATIENCE, drain, watched};
-use pinring::loopback::{Live, Loopback, Monitor};
+use pinring::loopback::{Block, Life, Live, Loopback, Monitor};
 use pinring::sys::CUDA_ERROR_UNKNOWN;
-use pinring::{Context, Error, Options, Result, Slots, State};
+use pinring::{Context, Error, Grid, Handle, Handler, Options, Result, Slots, State, ptx};
 use std::collections::HashSet;
 
 pub fn cases() -> Vec<Case> {
@@ -17,11 +17,30 @@ pub fn cases() -> Vec<Case> {
         each_call_of_a_feed,
         a_failed_launch_is_permanent,
         memory_is_leaked_if_the_end_cannot_be_confirmed,
+        each_call_of_a_caller,
+        each_call_of_a_whole_kernel,
+        a_caller_keeps_reporting_a_failed_launch,
     ];
     cases.into_iter().map(Case::loopback_only).collect()
 }
 
 const DATA: [u32; 6] = [1, 2, 3, 4, 5, 6];
+
+const OWN_PTX: &str = ".version 6.3\n.func pinring_call_handler() {}\n.entry forward() {}";
+
+/// Has stand-ins for `OWN_PTX`: a handler that echoes, and a kernel that does so after a signal.
+fn loopback() -> Loopback {
+    let forward = |block: &mut Block, (life, go, from, to): (Life, Handle, Handle, Handle)| {
+        let _ = block.enter(life).and_then(|()| block.signal_wait(go, 0, true));
+        while let Ok(number) = block.word_recv::<u32>(from, true) {
+            let _ = block.word_send(to, &number, true);
+        }
+        block.close(to);
+    };
+    let with_handler = Loopback::new().call_handler(OWN_PTX, |&number: &u32, _: *mut ()| number);
+    // SAFETY: it uses only the handles that it is given.
+    unsafe { with_handler.kernel("forward", forward) }
+}
 
 /// Fails the first call of a life that returns `DATA`, then the second, and so on.
 fn fail_each(life: fn(&Context) -> Result<Vec<u32>>) -> Outcome {
@@ -29,7 +48,7 @@ fn fail_each(life: fn(&Context) -> Result<Vec<u32>>) -> Outcome {
     const IN_DROPS: [&str; 7] = ["Pop", "Free", "Unload", "Destroy", "Release", "Query", "Launch"];
     let mut reported = HashSet::new();
     for nth in 1.. {
-        let monitor = Monitor::new(Loopback::new());
+        let monitor = Monitor::new(loopback());
         monitor.fail_nth(nth, CUDA_ERROR_UNKNOWN);
         let result = monitor.driver().context(0).and_then(|gpu| life(&gpu));
         let failed = monitor.failed().pop();
@@ -66,7 +85,7 @@ fn each_call_of_a_download(_: &Rig) -> Outcome {
         let (mut download, mut back) = (gpu.download(gpu.buffer(&DATA)?, FOUR)?, Vec::new());
         download.after(&gpu.stream()?)?;
         download.for_each(|message| back.extend_from_slice(message))?;
-        download.finish().map(|_| back)
+        Ok(download.finish().map(|_| back)?)
     })
 }
 
@@ -100,12 +119,12 @@ fn each_call_of_a_feed(_: &Rig) -> Outcome {
         let mut feed = gpu.feed(gpu.zeros(3)?, 3, Slots { count: 2, len: 3 })?;
         let (stream, mut back) = (gpu.stream()?, Vec::new());
         for part in DATA.chunks(3) {
-            feed.send(part)?;
-            let chunk = feed.recv()?.expect("a chunk is complete");
+            feed.send_some(part)?;
+            let chunk = feed.next_chunk()?.expect("a chunk is complete");
             back.extend(chunk.to_vec()?);
             chunk.hand_back(stream.record()?);
         }
-        feed.finish().map(|_| back)
+        Ok(feed.finish().map(|_| back)?)
     })
 }
 
@@ -139,5 +158,50 @@ fn memory_is_leaked_if_the_end_cannot_be_confirmed(_: &Rig) -> Outcome {
     stream.synchronize()?;
     assert_eq!((flushed, after), (Err(Error::Timeout { kernel: State::Queued }), before));
     assert!(landing.has(1) && !landing.is_released());
+    Ok(())
+}
+
+fn caller(gpu: &Context) -> Result<pinring::Caller<u32, u32>> {
+    let module = gpu.link(&[ptx::CALL_LOOP, OWN_PTX])?;
+    // SAFETY: the handler touches only its request and its reply.
+    unsafe { Handler::new(&module).calls(2) }
+}
+
+fn each_call_of_a_caller(_: &Rig) -> Outcome {
+    fail_each(|gpu| {
+        let mut caller = caller(gpu)?;
+        let back = DATA.iter().map(|number| caller.call(number)).collect::<Result<_>>()?;
+        caller.kernel().shutdown(PATIENCE).map(|()| back)
+    })
+}
+
+fn each_call_of_a_whole_kernel(_: &Rig) -> Outcome {
+    fail_each(|gpu| {
+        let function = gpu.link(&[ptx::LIBRARY, OWN_PTX])?.function("forward")?;
+        let (kernel, mut back) = (gpu.kernel(Options::once())?, Vec::new());
+        let (mut go, mut sender) = (kernel.signal()?, kernel.word_sender(8)?);
+        let mut receiver = kernel.word_receiver(8)?;
+        let args = (go.handle(), sender.handle(), receiver.handle());
+        // SAFETY: these are its parameters.
+        unsafe { kernel.launch(&function, Grid::new(1, 32), args) }?;
+        sender.send(&DATA[0])?;
+        sender.try_send_release(&DATA[1])?;
+        DATA[2..].iter().try_for_each(|number| sender.send_release_timeout(number, PATIENCE))?;
+        let early = sender.try_flush();
+        assert!(matches!(early, Err(Error::Full | Error::Fault { .. })), "{early:?}");
+        go.set(1)?;
+        sender.flush()?;
+        sender.close()?;
+        receiver.for_each(|number| back.push(number))?;
+        kernel.shutdown(PATIENCE).map(|()| back)
+    })
+}
+
+fn a_caller_keeps_reporting_a_failed_launch(_: &Rig) -> Outcome {
+    let (monitor, gpu) = watched(loopback())?;
+    let mut caller = caller(&gpu)?;
+    monitor.fail_every("cuLaunchKernel", CUDA_ERROR_UNKNOWN);
+    let errors = [caller.call(&1), caller.call(&2)];
+    assert!(errors.iter().all(|error| matches!(error, Err(Error::Fault { .. }))), "{errors:?}");
     Ok(())
 }

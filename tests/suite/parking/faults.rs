@@ -30,7 +30,7 @@ fn end_under_waits(gpu: &Context, options: Options, ending: Ending) -> Outcome<(
     (0..4).try_for_each(|number| full.send(&[number]).and_then(|()| unread.send(&[number])))?;
     let script = [[SLOTS, 7], [STAMPS, stamp(0, 4)], [SLOTS + 16, 8], [STAMPS + 8, stamp(1, 4)]];
     // SAFETY: stamps and free slots are the device's.
-    let launched = unsafe { kernels::rogue(&kernel, used.as_raw(), &script, ending) };
+    let launched = unsafe { kernels::rogue(&kernel, used.address(), &script, ending) };
     let error = thread::scope(|scope| {
         let others = [scope.spawn(|| full.send(&[4])), scope.spawn(|| unread.flush())];
         let error = empty.recv().unwrap_err();
@@ -62,7 +62,7 @@ fn fault(rig: &Rig, ending: Ending) -> Outcome<u32> {
     assert_eq!(kernel.state(), State::Faulted);
     assert!(matches!(bounce(&mut bystander, 1..2), Err(Error::Fault { .. })));
     assert!(matches!(upload.try_send(&[1]), Err(Error::Fault { .. })));
-    assert!(matches!(upload.finish(), Err(Error::Fault { .. })));
+    assert!(matches!(upload.finish().map_err(Error::from), Err(Error::Fault { .. })));
     assert!(matches!(bystander.0.close(), Err(Error::Fault { .. })));
     let Error::Fault { cause } = error else { return Err(error.into()) };
     Ok(status::<()>(Err(*cause)).0)

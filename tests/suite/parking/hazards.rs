@@ -49,7 +49,7 @@ pub fn beside_busy_rings(rig: &Rig) -> Outcome {
         }
     });
     for ((_, receiver), count) in rings.iter().zip(counts) {
-        assert_eq!(receiver.counters().messages, count.into_inner().into());
+        assert_eq!(receiver.counters().messages, u64::from(count.into_inner()));
     }
     Ok(())
 }

@@ -19,6 +19,8 @@ pub fn cases() -> Vec<Case> {
         a_kernel_that_has_returned_holds_nothing_up.deadline(15),
         a_linked_kernel_is_launched_beside_it.in_child().deadline(15),
         other_rings_start_and_end_beside_it.in_child().deadline(15),
+        a_try_makes_no_free_that_was_put_off.deadline(15),
+        an_owner_may_panic_or_launch_when_dropped.loopback_only().deadline(15),
     ]
 }
 
@@ -128,4 +130,37 @@ fn other_rings_start_and_end_beside_it(rig: &Rig) -> Outcome {
     upload.send(&[7])?;
     assert_eq!(*gpu.download(upload.finish()?, FOUR)?.recv()?, [7]);
     Ok(bounce(&mut echo, 1..2)?)
+}
+
+/// Such a free waits for every other kernel, which a try or a timeout must not.
+fn a_try_makes_no_free_that_was_put_off(rig: &Rig) -> Outcome {
+    let gpu = rig.gpu();
+    let (landing, witness) = Landing::new(&gpu, 1)?;
+    let (sender, mut receiver) = gpu.echo_with::<u32>(FOUR, resident(&gpu))?;
+    drop(witness);
+    sender.close()?;
+    eventually("the kernel has ended", || receiver.kernel().state() == State::Ended);
+    assert_eq!(receiver.try_recv().err(), Some(Error::Disconnected));
+    assert!(!landing.is_released());
+    receiver.kernel().join(PATIENCE)?;
+    assert!(landing.is_released());
+    Ok(())
+}
+
+fn an_owner_may_panic_or_launch_when_dropped(_: &Rig) -> Outcome {
+    struct Owner(pinring::Context);
+    impl Drop for Owner {
+        fn drop(&mut self) {
+            bounce(&mut self.0.echo_with(FOUR, resident(&self.0)).unwrap(), 0..1).unwrap();
+            std::panic::resume_unwind(Box::new(()));
+        }
+    }
+    let (monitor, gpu) = watched(Loopback::new())?;
+    bounce(&mut gpu.echo(FOUR)?, 0..1)?;
+    let (at_first, echo) = (monitor.live(), gpu.echo_with::<u32>(FOUR, resident(&gpu))?);
+    // SAFETY: it has no elements.
+    drop(unsafe { gpu.adopt_buffer::<u8>(0, 0, Owner(gpu.clone())) });
+    drop((gpu.zeros::<u8>(1)?, echo));
+    assert_eq!(monitor.live(), at_first);
+    Ok(())
 }

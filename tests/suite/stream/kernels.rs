@@ -1,8 +1,9 @@
 //! The kernels of `kernels.ptx` and `ptx/minimal.ptx`, with their stand-ins.
 
 use crate::plain::{self, ONE};
+use pinring::loopback::Life;
 use pinring::loopback::{Block, Loopback};
-use pinring::{Kernel, Life, Result, View};
+use pinring::{Kernel, Result, View};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::Duration;

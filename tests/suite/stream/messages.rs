@@ -14,6 +14,10 @@ assert_impl_all!(Receiver<u8>: Send, Any);
 assert_impl_all!(Upload<u8>: Send, Any);
 assert_impl_all!(Download<u8>: Send, Any);
 assert_impl_all!(Feed<u8>: Send, Any);
+assert_impl_all!(pinring::WordSender<u8>: Send, Any);
+assert_impl_all!(pinring::WordReceiver<u8>: Send, Any);
+assert_impl_all!(pinring::Caller<u8, u8>: Send, Any);
+assert_impl_all!(pinring::Signal: Send, Any);
 assert_impl_all!(Copier: Send, Any);
 assert_impl_all!(Kernel: Send, Sync, Any);
 
@@ -27,6 +31,7 @@ pub fn cases() -> Vec<Case> {
         a_writer_learns_that_its_reader_has_gone,
         the_try_forms_alone_drive_a_ring,
         full_empty_and_timed_out_differ,
+        a_visitor_that_panics_loses_nothing,
     ];
     cases.into_iter().map(|case| case.deadline(15)).collect()
 }
@@ -179,4 +184,15 @@ fn full_empty_and_timed_out_differ(rig: &Rig) -> Outcome {
         assert_eq!(*receiver.recv_timeout(PATIENCE)?, [number]);
     }
     Ok(bounce(&mut echo, 8..10)?)
+}
+
+fn a_visitor_that_panics_loses_nothing(rig: &Rig) -> Outcome {
+    let (mut sender, mut receiver) = rig.gpu().echo::<u32>(Slots { count: 16, len: 1 })?;
+    (0..4).try_for_each(|number| sender.send(&[number]))?;
+    sender.close()?;
+    receiver.kernel().join(PATIENCE)?;
+    let visit = || receiver.for_each(|_| std::panic::resume_unwind(Box::new(())));
+    assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(visit)).is_err());
+    assert_eq!(drain(&mut receiver)?, [1, 2, 3]);
+    Ok(())
 }

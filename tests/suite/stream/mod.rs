@@ -28,7 +28,7 @@ pub fn short_run_for_sanitizer(rig: &Rig) -> Outcome {
         // The data ends where its allocation does, so that an overrun is outside it.
         let (slots, data) = (Slots { count, len }, noise::<u8>(2 * count * len + 5, 1));
         let mut upload = gpu.upload(gpu.zeros::<u8>(offset + data.len())?, slots)?;
-        upload.seek(offset)?;
+        upload.select(offset..)?;
         upload.write_all(&data)?;
         let (mut download, mut back) = (gpu.download(upload.finish()?, slots)?, Vec::new());
         download.select(offset..offset + data.len())?;

@@ -56,7 +56,7 @@ fn the_minimal_consumer_gets_every_value(rig: &Rig) -> Outcome {
         let (out, kernel) = (gpu.zeros::<f32>(values.len() + 1)?, gpu.kernel(Options::once())?);
         let mut sender = kernel.sender::<f32>(FOUR)?;
         // SAFETY: the ring has the shape that the kernel assumes, and `out` outlives the kernel.
-        unsafe { kernel.launch(&minimal, ONE, (sender.as_raw(), out.view().address())) }?;
+        unsafe { kernel.launch(&minimal, ONE, (sender.address(), out.view().address())) }?;
         sender.send(&[])?;
         values.iter().try_for_each(|&value| sender.send(&[value]))?;
         sender.close()?;

@@ -149,7 +149,10 @@ fn nothing_is_written_past_the_buffer(rig: &Rig) -> Outcome {
     let error = upload.write_all(&[9; 5]).unwrap_err();
     assert_eq!(error.kind(), io::ErrorKind::InvalidInput);
     assert_beyond(Err::<(), _>(error.downcast::<Error>()?), 5, 4);
-    assert_eq!([upload.seek(4), upload.seek(usize::MAX)], [outside(4, 0), outside(usize::MAX, 0)]);
+    assert_eq!(
+        [upload.select(4..), upload.select(usize::MAX..)],
+        [outside(4, 0), outside(usize::MAX, 0)]
+    );
     upload.send(&[2])?;
 
     let mut buffer = upload.finish()?;
@@ -204,7 +207,7 @@ fn a_corrupt_stamp_is_an_error(rig: &Rig) -> Outcome {
         let mut receiver = kernel.receiver::<u32>(FOUR)?;
         let script = [[STAMPS + 8, value], [SLOTS, 7], [STAMPS, stamp(0, 4)]];
         // SAFETY: stamps and free slots are the device's.
-        unsafe { kernels::rogue(&kernel, receiver.as_raw(), &script, Ending::Return) }?;
+        unsafe { kernels::rogue(&kernel, receiver.address(), &script, Ending::Return) }?;
         assert_eq!(receiver.recv_batch(4)?.iter().collect::<Vec<_>>(), [[7]]);
         let corrupt = Error::Corrupt { what: "stamp", value };
         assert_eq!(
@@ -223,7 +226,7 @@ fn a_corrupt_head_is_an_error(rig: &Rig) -> Outcome {
         let mut sender = kernel.sender::<u32>(FOUR)?;
         (0..4).try_for_each(|number| sender.send(&[number]))?;
         // SAFETY: the head is the device's.
-        unsafe { kernels::rogue(&kernel, sender.as_raw(), &[[HEAD, value]], Ending::Return) }?;
+        unsafe { kernels::rogue(&kernel, sender.address(), &[[HEAD, value]], Ending::Return) }?;
         assert_eq!(sender.send(&[4]), Err(Error::Corrupt { what: "head", value }));
         assert_eq!(sender.counters().messages, 4);
     }

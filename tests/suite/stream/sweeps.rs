@@ -31,7 +31,7 @@ fn sweep<T: Pod>(rig: &Rig, slots: Slots) -> Outcome {
     let forms = ranges.iter().flat_map(|range| [(range.clone(), true), (range.clone(), false)]);
     for (turn, (range, is_typed)) in forms.clone().enumerate() {
         let data = noise::<T>(range.len(), turn + 1);
-        upload.seek(range.start)?;
+        upload.select(range.start..)?;
         if is_typed {
             data.chunks(slots.len).try_for_each(|message| upload.send(message))?;
         } else {

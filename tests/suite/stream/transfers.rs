@@ -22,6 +22,9 @@ pub fn cases() -> Vec<Case> {
         an_upload_waits_for_a_stream,
         a_download_waits_for_a_stream,
         an_empty_buffer_is_an_empty_stream,
+        elements_do_not_follow_part_of_one,
+        a_download_that_is_cut_short_does_not_end_cleanly.loopback_only(),
+        a_failed_finish_gives_the_buffer_back,
     ];
     cases.into_iter().map(|case| case.deadline(15)).collect()
 }
@@ -49,7 +52,7 @@ fn a_kernel_on_another_stream_sees_what_was_flushed(rig: &Rig) -> Outcome {
     let (out, buffer) = (gpu.zeros::<u32>(data.len())?, gpu.zeros::<u32>(len)?);
     let (view, mut upload) = (buffer.view(), gpu.upload(buffer, Slots { count: 8, len: 512 })?);
     for (round, to) in data.chunks(len).zip((out.view().address()..).step_by(4 * len)) {
-        upload.seek(0)?;
+        upload.select(..)?;
         upload.write_all(bytemuck::cast_slice(round))?;
         upload.flush()?;
         // SAFETY: both ranges are alive, and left alone until the kernel has ended.
@@ -140,8 +143,8 @@ fn one_download_serves_many_buffers(rig: &Rig) -> Outcome {
 fn a_later_write_to_the_same_place_wins(rig: &Rig) -> Outcome {
     let mut upload = rig.gpu().upload(rig.gpu().zeros::<u8>(4096)?, SHARED)?;
     for round in 0..rig.scale(100, 10) {
-        upload.seek(0).and_then(|()| upload.send(&[round; 4096]))?;
-        upload.seek(4095).and_then(|()| upload.send(&[255]))?;
+        upload.select(..).and_then(|()| upload.send(&[round; 4096]))?;
+        upload.select(4095..).and_then(|()| upload.send(&[255]))?;
         assert_eq!(upload.buffer()?.to_vec()?[4094..], [round, 255]);
     }
     Ok(())
@@ -199,5 +202,40 @@ fn an_empty_buffer_is_an_empty_stream(rig: &Rig) -> Outcome {
     let mut download = rig.gpu().download(upload.finish()?, FOUR)?;
     assert_eq!(download.recv().err(), Some(Error::Disconnected));
     assert!(download.finish()?.is_empty());
+    Ok(())
+}
+
+fn elements_do_not_follow_part_of_one(rig: &Rig) -> Outcome {
+    let mut upload = rig.gpu().upload(rig.gpu().zeros::<u32>(2)?, Slots { count: 2, len: 4 })?;
+    upload.write_all(&[1, 0])?;
+    assert!(matches!(upload.send(&[9]), Err(Error::Unsupported { .. })));
+    assert!(matches!(upload.reserve(1), Err(Error::Unsupported { .. })));
+    upload.write_all(&[0, 0])?;
+    upload.send(&[2])?;
+    assert_eq!(upload.finish()?.to_vec()?, [1, 2]);
+    Ok(())
+}
+
+fn a_download_that_is_cut_short_does_not_end_cleanly(_: &Rig) -> Outcome {
+    let (monitor, gpu) = super::watched(pinring::loopback::Loopback::new())?;
+    let options = pinring::Options::resident();
+    monitor.hold_launches();
+    let mut download = gpu.download_with(gpu.buffer(&[7u8; 10])?, FOUR, options)?;
+    assert_eq!(download.try_recv().err(), Some(Error::Empty));
+    download.kernel().stop();
+    let refused = download.select(5..);
+    monitor.release_launches();
+    download.kernel().join(super::PATIENCE)?;
+    assert_eq!((refused, download.for_each(|_| ())), (Err(Error::Stopped), Err(Error::Stopped)));
+    Ok(())
+}
+
+fn a_failed_finish_gives_the_buffer_back(rig: &Rig) -> Outcome {
+    let mut upload = rig.gpu().upload(rig.gpu().zeros::<u8>(4)?, Slots { count: 2, len: 2 })?;
+    upload.write_all(&[1, 2, 3])?;
+    upload.kernel().stop();
+    let refused = upload.finish().unwrap_err();
+    assert_eq!(refused.error, Error::Stopped);
+    assert_eq!(refused.value.ok_or("no buffer")?.to_vec()?, [1, 2, 0, 0]);
     Ok(())
 }
