@@ -1,4 +1,41 @@
-//! Queues between CPU threads and a running CUDA kernel, over pinned mapped memory.
+//! Queues between CPU threads and a CUDA kernel that is already running, over pinned mapped memory.
+//!
+//! ```
+//! use pinring::Slots;
+//!
+//! # let gpu = pinring::loopback::context();
+//! # #[cfg(any())]
+//! let gpu = pinring::Context::new(0)?;
+//! let mut upload = gpu.upload(gpu.zeros::<f32>(8)?, Slots { count: 4, len: 1 })?;
+//! for x in 1..=8 {
+//!     upload.send(&[x as f32])?; // waits while the ring is full
+//! }
+//! assert_eq!(upload.finish()?.to_vec()?, [1., 2., 3., 4., 5., 6., 7., 8.]);
+//! # Ok::<(), pinring::Error>(())
+//! ```
+//!
+//! Everything starts at a [`Context`].
+//!
+//! | To | See |
+//! |---|---|
+//! | Stream to or from a device buffer | [`Upload`], [`Download`], [`Feed`], [`Copier`] |
+//! | Have a device function answer calls or work on a stream | [`Handler`], [`Caller`] |
+//! | Use rings from a kernel of your own | [`Kernel`], [`Sender`], [`Receiver`], [`WordSender`], [`WordReceiver`], [`Signal`], [`ptx`] |
+//! | Choose how long a kernel stays on the GPU | [`Options`] |
+//! | Pin memory, and lend it to GPU work | [`MappedBuffer`], [`Registered`], [`Scope`], [`Volume`] |
+//! | Test host code without a GPU | [`loopback`] |
+//! | Call the driver | [`Module`], [`Function`], [`Stream`], [`sys`] |
+//!
+//! A call that may wait has three forms: `send` waits, `try_send` gives [`Error::Full`] or
+//! [`Error::Empty`], and `send_timeout` takes a [`Wait`].
+//!
+//! The driver is opened when the program runs, so building needs no CUDA. The `link` feature binds
+//! it at link time instead. The manual is in the package's `docs/` folder.
+
+/// The README's program, which needs a GPU and so is only compiled.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
 
 mod driver;
 mod error;

@@ -1,5 +1,6 @@
 //! Calls, whose reply depends on the whole request.
 
+use super::tricks::Without;
 use super::{Result, Rig, Trial, expect};
 use pinring::{Caller, Handler, Kernel, Options, ptx};
 use std::array;
@@ -28,6 +29,8 @@ impl<const N: usize> Quiz<N> {
     }
 }
 
+const ANSWER: &str = include_str!("../kernels/answer.ptx");
+
 /// A caller of a handler that answers the quiz.
 pub struct Calls<const N: usize = WORDS> {
     caller: Caller<[u32; N], [u32; N]>,
@@ -37,13 +40,12 @@ pub struct Calls<const N: usize = WORDS> {
 impl<const N: usize> Calls<N> {
     /// To the handler in hand-written PTX.
     pub fn new(rig: &mut Rig, options: Options) -> Result<Self> {
-        let bytes = size_of::<[u32; N]>().to_string();
-        let handler = include_str!("../kernels/answer.ptx").replace("/*BYTES*/64", &bytes);
-        Self::to(rig, &handler, options)
+        let handler = ANSWER.replace("/*BYTES*/64", &size_of::<[u32; N]>().to_string());
+        Self::to(rig, [ptx::CALL_LOOP, &handler], options)
     }
 
-    fn to(rig: &mut Rig, handler: &str, options: Options) -> Result<Self> {
-        let handler = Handler::new(&rig.link(&[ptx::CALL_LOOP, handler])?).options(options);
+    fn to(rig: &mut Rig, modules: [&str; 2], options: Options) -> Result<Self> {
+        let handler = Handler::new(&rig.link(&modules)?).options(options);
         // SAFETY: both handlers touch only their request and their reply.
         Ok(Self { caller: unsafe { handler.calls(8) }?, quiz: Quiz::default() })
     }
@@ -77,6 +79,12 @@ pub fn call<const N: usize>(rig: &mut Rig) -> Result<Trial<'_>> {
 /// The usual call, to the handler in CUDA C++.
 pub fn handler(rig: &mut Rig) -> Result<Trial<'_>> {
     let handler = include_str!("../kernels/call_handler.ptx");
-    let mut calls = Calls::<WORDS>::to(rig, handler, Options::default())?;
+    let mut calls = Calls::<WORDS>::to(rig, [ptx::CALL_LOOP, handler], Options::default())?;
+    Ok(Box::new(move || calls.call()))
+}
+
+/// The usual call, in a loop that lacks a trick.
+pub fn call_without(rig: &mut Rig, trick: Without) -> Result<Trial<'_>> {
+    let mut calls = Calls::<WORDS>::to(rig, [&trick.text()?, ANSWER], Options::default())?;
     Ok(Box::new(move || calls.call()))
 }

@@ -4,8 +4,10 @@ use super::calls::{self, WORDS};
 use super::data::Memory::{Pageable, Pinned};
 use super::data::{BYTES, THREADS};
 use super::stream::{self, IN_PLACE_SLOTS, MISALIGNED, SLOT};
+use super::tricks::{COPIES, HOLDING, SPACING, WARMING};
 use super::{Result, Rig, Trial, events, flag, launches, memcpy, memory, rings, sums};
 use Amount::{Bytes, Messages};
+use pinring::ptx::STREAM_LOOP;
 
 pub type SetUp = fn(&mut Rig) -> Result<Trial<'_>>;
 
@@ -37,8 +39,11 @@ pub const RATES: &[(&str, &str, Amount, SetUp)] = &[
     ("up.one_thread", "stream", Bytes(BYTES), stream::up_one_thread),
     ("up.64b", "stream", Messages(stream::MESSAGES_64B), stream::up_64b),
     ("up.4k", "stream kernels", Bytes(BYTES), stream::up_4k),
-    ("handler.4k", "kernels", Bytes(BYTES), sums::handler_4k::<THREADS>),
-    ("handler.4k.12_lanes", "kernels", Bytes(BYTES), sums::handler_4k::<12>),
+    ("handler.4k", "kernels", Bytes(BYTES), |rig| sums::handler_4k(rig, STREAM_LOOP, THREADS)),
+    ("handler.4k.12_lanes", "kernels", Bytes(BYTES), |rig| sums::handler_4k(rig, STREAM_LOOP, 12)),
+    ("handler.4k.no_warming", "kernels", Bytes(BYTES), |rig| {
+        sums::handler_4k(rig, &WARMING.text()?, THREADS)
+    }),
     ("events.release_each", "latency", Messages(events::COUNT), events::release_each),
     ("events", "latency", Messages(events::COUNT), events::emitted),
     ("zero_copy", "memory", Bytes(memory::MAPPED_BYTES), memory::zero_copy),
@@ -58,6 +63,9 @@ pub enum Detail {
 pub const ROUND_TRIPS: &[(&str, &str, Detail, SetUp)] = &[
     ("flag", "latency", Detail::AlsoPaused, flag::flag),
     ("call", "latency kernels", Detail::AlsoPaused, calls::call::<WORDS>),
+    ("call.no_copies", "latency", Detail::AlsoPaused, |rig| calls::call_without(rig, COPIES)),
+    ("call.no_spacing", "latency", Detail::AlsoPaused, |rig| calls::call_without(rig, SPACING)),
+    ("call.no_holding", "latency", Detail::AlsoPaused, |rig| calls::call_without(rig, HOLDING)),
     ("handler", "kernels", Detail::Percentiles, calls::handler),
     ("slot", "latency", Detail::Percentiles, |rig| rings::slot(rig, 64)),
     ("signal", "latency", Detail::Percentiles, rings::signal),

@@ -15,6 +15,7 @@ mod raw;
 mod rings;
 mod stream;
 mod sums;
+mod tricks;
 
 use data::Data;
 use pinring::{Context, Module};

@@ -3,7 +3,7 @@
 use super::data::{PIECE, share_out};
 use super::stream::{SLOTS_4K, send_some};
 use super::{Result, Rig, Trial, expect, timed};
-use pinring::{Handler, Receiver, Sender, Slots, ptx};
+use pinring::{Handler, Receiver, Sender, Slots};
 
 const LEN: usize = SLOTS_4K.len;
 const BATCH: usize = 16;
@@ -11,10 +11,10 @@ const BATCH: usize = 16;
 const SUMS: Slots = Slots { count: 2 * SLOTS_4K.count, len: 1 };
 
 /// Each thread copies pageable memory to a handler of its own, and collects the sums.
-pub fn handler_4k<const LANES: usize>(rig: &mut Rig) -> Result<Trial<'_>> {
-    let module = rig.link(&[ptx::STREAM_LOOP, include_str!("../kernels/sum_handler.ptx")])?;
+pub fn handler_4k<'a>(rig: &'a mut Rig, stream_loop: &str, lanes: usize) -> Result<Trial<'a>> {
+    let module = rig.link(&[stream_loop, include_str!("../kernels/sum_handler.ptx")])?;
     // SAFETY: the handler has its 256 threads, and touches only its two slots.
-    let lanes = (0..LANES).map(|_| unsafe { Handler::new(&module).stream(SLOTS_4K, SUMS) });
+    let lanes = (0..lanes).map(|_| unsafe { Handler::new(&module).stream(SLOTS_4K, SUMS) });
     let mut lanes = lanes.collect::<pinring::Result<Vec<_>>>()?;
     let messages = rig.data()?.source.as_chunks::<LEN>().0;
     let expected: Vec<_> = messages.iter().map(sum).collect();
