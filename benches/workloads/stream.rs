@@ -100,8 +100,7 @@ fn down_by(
 
 /// One thread writes everything through `io::Write`.
 pub fn up_one_thread(rig: &mut Rig) -> Result<Trial<'_>> {
-    // A ring that stays in the thread's own cache is the fastest to fill.
-    let mut upload = rig.gpu.upload(rig.gpu.zeros::<u8>(BYTES)?, Slots { count: 8, len: SLOT })?;
+    let mut upload = rig.gpu.upload(rig.gpu.zeros::<u8>(BYTES)?, Slots { count: 16, len: SLOT })?;
     rig.data()?.uploading(upload.buffer()?.view(), BYTES, move |data| {
         upload.select(..)?;
         upload.write_all(&data.source)?;

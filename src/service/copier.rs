@@ -1,8 +1,7 @@
 //! Copying a whole slice with several threads.
 
 use super::pour::Pour;
-use super::streaming_copy::streaming_copy;
-use super::transfer;
+use super::{copying, transfer};
 use crate::driver::lock;
 use crate::resident::RawReceiver;
 use crate::{Context, DeviceBuffer, Error, Options, Result, Slots, Wait};
@@ -48,8 +47,6 @@ const LARGEST_UPLOAD_PIECE: usize = 1 << 20;
 const LARGEST_DOWNLOAD_PIECE: usize = 8 << 20;
 /// Pinning a thread's ring takes about as long as copying this much.
 const BYTES_FOR_A_THREAD: usize = 4 << 20;
-/// A download this large would not stay in the cache anyway.
-const STREAMING_BYTES: usize = 16 << 20;
 /// How much a download reads between two recyclings.
 const BATCH_BYTES: usize = 64 << 10;
 
@@ -154,11 +151,7 @@ impl Copier {
             self.piece(size_of_val(to), LARGEST_DOWNLOAD_PIECE),
             BATCH_BYTES.div_ceil(self.slots.len),
         );
-        let copy = if size_of_val(to) < STREAMING_BYTES {
-            <[u8]>::copy_from_slice
-        } else {
-            streaming_copy
-        };
+        let copy = copying::for_download(size_of_val(to));
         let pieces = (start..).step_by(piece).zip(bytemuck::cast_slice_mut(to).chunks_mut(piece));
         share_out(&mut lanes, pieces, |lane, (at, bytes): (u64, &mut [u8])| {
             lane.aim(at..at + bytes.len() as u64)?;

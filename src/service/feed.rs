@@ -1,5 +1,6 @@
 //! An endless stream through a fixed device buffer.
 
+use super::copying::for_lone_upload;
 use super::pour::Pour;
 use super::transfer::{self, or_refuse};
 use crate::memory::read_device;
@@ -184,7 +185,11 @@ impl<T: Pod> Feed<T> {
             return Ok(0);
         }
         self.open_chunk()?;
-        let written = self.pour.write(&bytes[..bytes.len().min(self.pour.remaining())], wait)?;
+        let written = self.pour.write(
+            &bytes[..bytes.len().min(self.pour.remaining())],
+            for_lone_upload(bytes.len()),
+            wait,
+        )?;
         self.complete_if_full().map(|()| written)
     }
 

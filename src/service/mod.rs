@@ -2,12 +2,12 @@
 
 mod caller;
 mod copier;
+mod copying;
 mod download;
 mod echo;
 mod feed;
 mod handler;
 mod pour;
-mod streaming_copy;
 mod transfer;
 mod upload;
 

@@ -1,5 +1,6 @@
 //! A stream of bytes, cut into the slots of an upload ring.
 
+use super::copying::{CopyFn, PLAIN};
 use crate::resident::RawSender;
 use crate::{Error, Result, Stream, Wait};
 use std::io::{self, Read};
@@ -71,7 +72,7 @@ impl Pour {
     }
 
     /// Takes as much of `bytes` as the slots that are free allow, once one is.
-    pub fn write(&mut self, bytes: &[u8], wait: Wait) -> Result<usize> {
+    pub fn write(&mut self, bytes: &[u8], copy: CopyFn, wait: Wait) -> Result<usize> {
         Error::at_most(
             "the number of bytes for the rest of the buffer",
             bytes.len(),
@@ -86,7 +87,7 @@ impl Pour {
             // SAFETY: `room` found this many slots free, and each turn publishes at most one.
             let space = unsafe { self.space() };
             let (now, later) = rest.split_at(space.len().min(rest.len()));
-            space[..now.len()].copy_from_slice(now);
+            copy(&mut space[..now.len()], now);
             has_published |= self.advance(now.len());
             rest = later;
         }
@@ -98,7 +99,7 @@ impl Pour {
 
     pub fn write_all(&mut self, mut bytes: &[u8]) -> Result<()> {
         while !bytes.is_empty() {
-            bytes = &bytes[self.write(bytes, Wait::FOREVER)?..];
+            bytes = &bytes[self.write(bytes, PLAIN, Wait::FOREVER)?..];
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! Streaming into a device buffer.
 
+use super::copying::for_lone_upload;
 use super::pour::Pour;
 use super::transfer::{self, or_refuse};
 use crate::resident::common_methods;
@@ -172,7 +173,7 @@ impl<T: Pod> Upload<T> {
 /// Bytes need not come in whole elements. A write that would pass the buffer's end writes nothing.
 impl<T: Pod> io::Write for Upload<T> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        Ok(self.pour.write(bytes, Wait::FOREVER)?)
+        Ok(self.pour.write(bytes, for_lone_upload(bytes.len()), Wait::FOREVER)?)
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -75,9 +75,10 @@ fn stream(rig: &Rig, threads: u32, input: Slots, options: Options, rounds: u32) 
 }
 
 fn blocks_of_every_size(rig: &Rig) -> Outcome {
-    // The kernel's registers may allow fewer than 1,024 threads, and then the error says how many.
+    // On other chips the kernel's registers may allow fewer, and then the error says how many.
+    let is_sm_90 = rig.gpu().device().capability == (9, 0);
     let most = match start(rig, 1024, INPUT, PARKING) {
-        Err(Error::TooLarge { max, .. }) => max as u32,
+        Err(Error::TooLarge { max, .. }) if !is_sm_90 => max as u32,
         started => started.map(|_| 1024)?,
     };
     for (threads, options) in [(1, PARKING), (33, RESTLESS), (256, ONCE), (most, PARKING)] {
