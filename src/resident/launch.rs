@@ -24,6 +24,10 @@ unsafe impl Zeroable for Life {}
 // SAFETY: two integers, with no padding.
 unsafe impl Pod for Life {}
 
+// Kernels read it as two halves of a 16-byte parameter.
+static_assertions::assert_eq_size!(Life, [u64; 2]);
+static_assertions::const_assert_eq!(std::mem::offset_of!(Life, epoch), 8);
+
 /// All that a relaunch needs.
 pub(super) struct Plan {
     function: Function,

@@ -46,10 +46,10 @@ mod x86 {
 
     #[target_feature(enable = "avx512f")]
     pub fn stream_by_64(to: &mut [u8], from: &[u8]) {
-        stream::<64>(to, from, |to, from| {
+        // SAFETY: `stream` passes a whole unit and fences. A prefetch may name any address.
+        stream::<64>(to, from, |to, from| unsafe {
             _mm_prefetch(from.wrapping_add(PREFETCH_BYTES).cast(), _MM_HINT_T1);
-            // SAFETY: `stream` passes a whole unit and fences.
-            unsafe { _mm512_stream_si512(to.cast(), _mm512_loadu_si512(from.cast())) };
+            _mm512_stream_si512(to.cast(), _mm512_loadu_si512(from.cast()));
         });
     }
 
