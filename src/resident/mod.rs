@@ -9,6 +9,7 @@ mod orders;
 mod receiver;
 mod sender;
 mod signal;
+mod supervision;
 mod wait;
 mod words;
 
