@@ -30,6 +30,7 @@ METHODS = [
     Method("flag", "bare flag", "#7d8590", True),
     Method("flag.paused", "bare flag, paused", "#9c8468", True),
     Method("launch", "empty launch", "#e5534b", True),
+    Method("launch.mapped", "launch, mapped reply", "#bf3989", True),
     Method("graph", "CUDA graph", "#d4700f", True),
     Method("copy_launch_copy", "copy, launch, copy", "#a88a00", True),
 ]

@@ -12,6 +12,15 @@ extern "C" __global__ void stay(u32 ns) { stay_for(ns); }
 // One warp answers one request.
 extern "C" __global__ void answer(const Words* request, Words* reply) { add_sum(*request, *reply); }
 
+// One warp answers one request in mapped memory. Each word of the reply has the tag, so the host can
+// spin on it and no fence is needed. The request is the parameter, unless `mapped` is its address.
+extern "C" __global__ void answer_tagged(const Words* mapped, const __grid_constant__ Words passed, volatile u64* reply, u32 tag) {
+    u32 lane = threadIdx.x;
+    u32 word = lane >= Words::COUNT ? 0 : mapped ? mapped->at[lane] : passed.at[lane];
+    word += warp_sum(word);
+    if (lane < Words::COUNT) reply[lane] = u64(tag) << 32 | word;
+}
+
 // One thread copies each new value of `in` to `out`, with no payload and no ordering, until STOP.
 extern "C" __global__ void flag(const u64* in, u64* out) {
     u64 last = 0, value;

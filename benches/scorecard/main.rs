@@ -19,6 +19,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::process::ExitCode;
 use std::time::Instant;
 use workloads::catalog::{RATES, ROUND_TRIPS};
+use workloads::slices::{METHODS, SIZES};
 use workloads::{Result, Rig};
 
 type Run = Box<dyn Fn(&mut Rig) -> Result<()>>;
@@ -26,7 +27,7 @@ type Run = Box<dyn Fn(&mut Rig) -> Result<()>>;
 /// One measurement, which prints one figure or several.
 struct Item {
     /// What its figures' names start with, between spaces.
-    names: &'static str,
+    names: String,
     /// The groups that need it, between spaces.
     groups: &'static str,
     run: Run,
@@ -41,12 +42,16 @@ impl Item {
 }
 
 fn items() -> Vec<Item> {
-    let item = |names, groups, run: Run| Item { names, groups, run };
+    let item = |names: &str, groups, run: Run| Item { names: names.into(), groups, run };
     let rates = RATES.iter().map(|&(name, groups, amount, set_up)| {
         item(name, groups, Box::new(move |rig| measure::rate(name, amount, set_up(rig)?)))
     });
     let round_trips = ROUND_TRIPS.iter().map(|&(name, groups, detail, set_up)| {
         item(name, groups, Box::new(move |rig| measure::round_trip(rig, name, detail, set_up)))
+    });
+    let slices = SIZES.map(|(size, bytes)| {
+        let names = METHODS.map(|(name, _)| format!("{name}.{size}")).join(" ");
+        item(&names, "stream", Box::new(move |rig| measure::slices(rig, size, bytes)))
     });
     let others = [
         item("paced.parking", "latency", Box::new(resident::paced_parking)),
@@ -63,7 +68,7 @@ fn items() -> Vec<Item> {
         item("blocked_recv", "resident", Box::new(resident::blocked_recv)),
         item("async.idle", "async", Box::new(resident::idle_future)),
     ];
-    round_trips.chain(others).chain(rates).collect()
+    round_trips.chain(others).chain(rates).chain(slices).collect()
 }
 
 fn main() -> ExitCode {

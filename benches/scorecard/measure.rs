@@ -1,8 +1,9 @@
 //! Repeating a trial, and reporting its rate or its times.
 
 use crate::report::{Distribution, figure};
-use crate::workloads::catalog::{Amount, Detail};
-use crate::workloads::{Result, Rig, Trial};
+use crate::workloads::catalog::{Amount, Detail, LAUNCHES, SetUp};
+use crate::workloads::slices::{METHODS, Slices};
+use crate::workloads::{self, Result, Rig, Trial};
 use std::time::{Duration, Instant};
 
 /// After a warm-up, the median of five trials, or of three slow ones.
@@ -18,30 +19,44 @@ pub fn rate(name: &str, amount: Amount, mut trial: Trial) -> Result<()> {
     Ok(())
 }
 
-/// Pools the times of several set-ups. Where a kernel and its memory land shifts a round trip by a
-/// tenth of a microsecond, which is as much as the differences that are being measured.
-pub fn round_trip(
-    rig: &mut Rig,
-    name: &str,
-    detail: Detail,
-    set_up: fn(&mut Rig) -> Result<Trial<'_>>,
-) -> Result<()> {
-    let (mut back_to_back, mut paused, mut pause) = (Vec::new(), Vec::new(), pauses());
-    let is_brief = matches!(detail, Detail::Median | Detail::OnlyPaused);
-    let rounds = if is_brief { ROUNDS / 5 } else { ROUNDS } / SET_UPS;
-    for _ in 0..SET_UPS {
-        let mut trial = set_up(rig)?;
-        if detail != Detail::OnlyPaused {
-            back_to_back.extend(sample(rounds, &mut trial)?);
-        }
-        if matches!(detail, Detail::AlsoPaused | Detail::OnlyPaused) {
-            paused.extend(sample(rounds, || {
-                spin_until(Instant::now() + pause());
-                trial()
-            })?);
+/// The median time of each method of copying `bytes`. A slice call and its baseline take turns, so
+/// that a drift of the host meets both.
+pub fn slices(rig: &Rig, size: &str, bytes: usize) -> Result<()> {
+    let mut slices = Slices::new(rig, bytes)?;
+    for pair @ [(_, baseline), (_, call)] in METHODS.as_chunks().0 {
+        let rounds = (0..slices.rounds()).map(|_| Ok([baseline(&mut slices)?, call(&mut slices)?]));
+        let rounds = rounds.collect::<Result<Vec<_>>>()?;
+        for (side, (name, _)) in pair.iter().enumerate() {
+            let times: Distribution = rounds.iter().map(|round| round[side]).collect();
+            figure(&format!("{name}.{size}"), "us", times.at(50.0) * 1e6);
         }
     }
-    let [back_to_back, paused] = [back_to_back, paused].map(Distribution::from_iter);
+    Ok(())
+}
+
+/// Pools the times of several set-ups. Where a kernel and its memory land shifts a round trip by a
+/// tenth of a microsecond, which is as much as the differences that are being measured.
+///
+/// A baseline that launches has more set-ups, and only the one with the least median counts.
+pub fn round_trip(rig: &mut Rig, name: &str, detail: Detail, set_up: SetUp) -> Result<()> {
+    let (mut back_to_back, mut paused) = (Vec::new(), Vec::new());
+    let is_launch = LAUNCHES.contains(&name);
+    let set_ups = if is_launch { LAUNCH_SET_UPS } else { SET_UPS };
+    let is_brief = matches!(detail, Detail::Median | Detail::OnlyPaused);
+    let rounds = if is_brief { ROUNDS / 5 } else { ROUNDS } / set_ups;
+    for _ in 0..set_ups {
+        let mut trial = set_up(rig)?;
+        if detail.has_back_to_back() {
+            back_to_back.push(sample(rounds, &mut trial)?);
+        }
+        if detail.has_paused() {
+            paused.push(sample(rounds, workloads::paused(&mut trial))?);
+        }
+    }
+    let combine = |set_ups: Vec<Vec<Duration>>| {
+        if is_launch { best(name, set_ups) } else { set_ups.into_iter().flatten().collect() }
+    };
+    let [back_to_back, paused] = [back_to_back, paused].map(combine);
     match detail {
         Detail::Median => back_to_back.print(name, 50.0),
         Detail::Percentiles => back_to_back.print_all(name),
@@ -54,9 +69,29 @@ pub fn round_trip(
     Ok(())
 }
 
-/// Enough that five of them lie above the 99.99th percentile.
+/// Enough that five of a pool lie above the 99.99th percentile.
 const ROUNDS: usize = 50_000;
 const SET_UPS: usize = 5;
+/// Each has a new stream, and the driver spreads streams over eight queues.
+const LAUNCH_SET_UPS: usize = 10;
+
+/// The times of the set-up with the least median. A comment line for each set-up shows whether a
+/// slow mode goes with the set-up, comes and goes in time, or is mixed in throughout.
+fn best(name: &str, set_ups: Vec<Vec<Duration>>) -> Distribution {
+    let describe = |(index, times): (usize, Vec<Duration>)| {
+        let median = |part: &[Duration]| Distribution::from_iter(part.to_vec()).at(50.0) * 1e6;
+        let fifths: Vec<_> = times.chunks(times.len().div_ceil(5)).map(median).collect();
+        let times = Distribution::from_iter(times);
+        let [p10, p50, p90] = [10.0, 50.0, 90.0].map(|percent| times.at(percent) * 1e6);
+        println!(
+            "# {name}, set-up {index}: p10 {p10:.1}, p50 {p50:.1}, p90 {p90:.1} us; \
+             p50 of each fifth in turn {fifths:.1?}"
+        );
+        times
+    };
+    let all = set_ups.into_iter().enumerate().map(describe);
+    all.min_by(|a, b| a.at(50.0).total_cmp(&b.at(50.0))).unwrap_or_default()
+}
 
 /// The times of `rounds` trials, after a tenth as many to warm up.
 fn sample(rounds: usize, mut trial: impl FnMut() -> Result<Duration>) -> Result<Vec<Duration>> {
@@ -66,15 +101,6 @@ fn sample(rounds: usize, mut trial: impl FnMut() -> Result<Duration>) -> Result<
         *time = trial()?;
     }
     Ok(times.split_off(rounds / 10))
-}
-
-/// Random times from 2 to 5 µs, the same ones on every run.
-fn pauses() -> impl FnMut() -> Duration {
-    let mut state = 1u64;
-    move || {
-        state = state.wrapping_mul(0xD134_2543_DE82_EF95).wrapping_add(1);
-        Duration::from_nanos(2000 + (state >> 32) % 3000)
-    }
 }
 
 pub fn spin_until(time: Instant) {

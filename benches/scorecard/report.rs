@@ -10,7 +10,8 @@ pub fn count(name: &str, suffix: &str, value: usize) {
     println!("{name}.{suffix} {value}");
 }
 
-/// Times, in order. There is at least one.
+/// Times, in order. A percentile needs at least one.
+#[derive(Default)]
 pub struct Distribution(Vec<Duration>);
 
 impl FromIterator<Duration> for Distribution {

@@ -29,16 +29,29 @@ fn caller(rig: &mut Rig, depth: usize) -> Result<Caller<Words, Words>> {
     Ok(Calls::with_depth(rig, Options::default(), depth)?.caller)
 }
 
-/// Each trial is a call. They are made back to back in one task, a hundred at a time.
 pub fn call(rig: &mut Rig) -> Result<Trial<'_>> {
-    let (runtime, mut caller, mut times, mut number) = (runtime()?, caller(rig, 8)?, Vec::new(), 0);
+    let mut caller = caller(rig, 8)?;
+    one_by_one(async move |request| caller.call_async(request).await)
+}
+
+/// The same through a shared caller, which has no other task.
+pub fn shared_call(rig: &mut Rig) -> Result<Trial<'_>> {
+    let caller = caller(rig, 8)?.into_shared()?;
+    one_by_one(async move |request| caller.call_async(request).await)
+}
+
+/// Each trial is a call. They are made back to back in one task, a hundred at a time.
+fn one_by_one(
+    mut call: impl AsyncFnMut(&Words) -> pinring::Result<Words> + 'static,
+) -> Result<Trial<'static>> {
+    let (runtime, mut times, mut number) = (runtime()?, Vec::new(), 0);
     Ok(Box::new(move || {
         if times.is_empty() {
             runtime.block_on(async {
                 for _ in 0..100 {
                     number += 1;
                     let (request, start) = (request(number), Instant::now());
-                    let reply = caller.call_async(&request).await?;
+                    let reply = call(&request).await?;
                     times.push(start.elapsed());
                     expect("a reply", reply, answer(&request))?;
                 }

@@ -3,6 +3,7 @@
 use super::calls::{self, WORDS};
 use super::data::Memory::{Pageable, Pinned};
 use super::data::{BYTES, THREADS};
+use super::launches::Request::{Fetched, Passed};
 use super::stream::{self, IN_PLACE_SLOTS, MISALIGNED, SLOT};
 use super::tricks::{COPIES, HOLDING, ONE_READER, SPACING, WARMING};
 use super::{
@@ -30,8 +31,11 @@ pub const RATES: &[(&str, &str, Amount, SetUp)] = &[
     ("memcpy.pageable.up", "stream", Bytes(BYTES), |rig| memcpy::up(rig, Pageable)),
     ("memcpy.pageable.down", "stream", Bytes(BYTES), |rig| memcpy::down(rig, Pageable)),
     ("memcpy.staged.2m", "stream", Bytes(BYTES), memcpy::staged_2m),
+    ("memcpy.staged.2m.down", "stream", Bytes(BYTES), memcpy::staged_2m_down),
     ("memcpy.staged.4k", "stream", Bytes(memcpy::STAGED_4K_BYTES), memcpy::staged_4k),
     ("memcpy.staged.64b", "stream", Messages(memcpy::STAGED_MESSAGES), memcpy::staged_64b),
+    ("memcpy.batched.64b", "stream", Messages(stream::MESSAGES_64B), memcpy::batched_64b),
+    ("zero_copy", "stream memory work", Bytes(memory::MAPPED_BYTES), memory::zero_copy),
     ("up.in_place", "stream", Bytes(BYTES), |rig| {
         stream::up_in_place(rig, SLOT, Options::default())
     }),
@@ -48,6 +52,7 @@ pub const RATES: &[(&str, &str, Amount, SetUp)] = &[
     ("down.slice", "stream", Bytes(BYTES), stream::down_slice),
     ("up.one_thread", "stream", Bytes(BYTES), stream::up_one_thread),
     ("up.64b", "stream host", Messages(stream::MESSAGES_64B), stream::up_64b),
+    ("up.64b.unbatched", "stream", Messages(stream::UNBATCHED_MESSAGES), stream::up_64b_unbatched),
     ("up.4k", "stream kernels", Bytes(BYTES), stream::up_4k),
     ("handler.4k", "kernels", Bytes(BYTES), |rig| sums::handler_4k(rig, STREAM_LOOP, THREADS)),
     ("handler.4k.12_lanes", "kernels", Bytes(BYTES), |rig| sums::handler_4k(rig, STREAM_LOOP, 12)),
@@ -60,7 +65,6 @@ pub const RATES: &[(&str, &str, Amount, SetUp)] = &[
     ("host_call.64k", "host", Messages(host_calls::COUNT), |rig| host_calls::many(rig, 65_536)),
     ("call.pipelined", "async", Messages(awaited::COUNT), awaited::pipelined),
     ("async.shared", "async", Messages(awaited::COUNT), awaited::shared),
-    ("zero_copy", "memory work", Bytes(memory::MAPPED_BYTES), memory::zero_copy),
     ("pool.1k", "work", Bytes(BYTES), |rig| pools::pool::<1024>(rig)),
     ("pool.4k", "work", Bytes(BYTES), |rig| pools::pool::<4096>(rig)),
     ("whole.1k.32_blocks", "work", Bytes(BYTES), |rig| pools::lanes(rig, LIBRARY, 32)),
@@ -82,6 +86,27 @@ pub enum Detail {
     OnlyPaused,
 }
 
+impl Detail {
+    pub fn has_back_to_back(self) -> bool {
+        self != Self::OnlyPaused
+    }
+
+    pub fn has_paused(self) -> bool {
+        matches!(self, Self::AlsoPaused | Self::OnlyPaused)
+    }
+}
+
+/// The round trips that launch a kernel each time. Some set-ups of these are far slower than
+/// others, so the scorecard gives the best one.
+pub const LAUNCHES: &[&str] = &[
+    "launch.back_to_back",
+    "launch.mapped",
+    "launch.fetching",
+    "copy_launch_copy",
+    "graph",
+    "mlp.launch",
+];
+
 /// Messages have 64 bytes each way, unless the name gives another size.
 pub const ROUND_TRIPS: &[(&str, &str, Detail, SetUp)] = &[
     ("flag", "latency work host", Detail::AlsoPaused, flag::flag),
@@ -94,11 +119,14 @@ pub const ROUND_TRIPS: &[(&str, &str, Detail, SetUp)] = &[
     ("signal", "latency", Detail::Percentiles, rings::signal),
     ("host_call", "host", Detail::Percentiles, host_calls::lone),
     ("async.call", "async", Detail::Percentiles, awaited::call),
+    ("async.shared_call", "async", Detail::Median, awaited::shared_call),
     ("async.tcp.no_gpu", "async", Detail::Percentiles, |rig| awaited::tcp(rig, false)),
     ("async.tcp", "async", Detail::Percentiles, |rig| awaited::tcp(rig, true)),
     ("launch.back_to_back", "latency", Detail::Median, |rig| {
         launches::empty(rig, rig.gpu.stream()?)
     }),
+    ("launch.mapped", "latency", Detail::Percentiles, |rig| launches::mapped(rig, Passed)),
+    ("launch.fetching", "latency", Detail::Median, |rig| launches::mapped(rig, Fetched)),
     ("copy_launch_copy", "latency", Detail::Percentiles, launches::copy_launch_copy),
     ("graph", "latency", Detail::Percentiles, launches::graph),
     ("call.4b", "latency", Detail::Median, calls::call::<1>),
@@ -106,6 +134,8 @@ pub const ROUND_TRIPS: &[(&str, &str, Detail, SetUp)] = &[
     ("call.128b", "latency", Detail::Median, calls::call::<32>),
     ("slot.8b", "latency", Detail::Median, |rig| rings::slot(rig, 8)),
     ("slot.512b", "latency", Detail::Median, |rig| rings::slot(rig, 512)),
+    ("slot.1k", "latency kernels", Detail::Median, |rig| rings::slot(rig, 1 << 10)),
+    ("handler.stream", "kernels", Detail::Median, rings::stream_handler),
     ("slot.4k", "latency", Detail::Median, |rig| rings::slot(rig, 4 << 10)),
     ("slot.64k", "latency", Detail::Median, |rig| rings::slot(rig, 64 << 10)),
     ("mlp.launch", "work", Detail::OnlyPaused, network::launched),

@@ -33,10 +33,14 @@ pub fn word(offset: usize) -> [u8; 8] {
     (offset as u64 / 8 + 1).wrapping_mul(0xD134_2543_DE82_EF95).to_ne_bytes()
 }
 
+/// The first `bytes` of the source.
+pub fn words(bytes: usize) -> Vec<u8> {
+    (0..bytes / 8).map(|index| word(8 * index)).collect::<Vec<_>>().into_flattened()
+}
+
 impl Data {
     pub fn new(gpu: &Context) -> Result<Self> {
-        let words: Vec<_> = (0..BYTES / 8).map(|index| word(8 * index)).collect();
-        let (source, sink) = (words.into_flattened(), vec![POISON; BYTES]);
+        let (source, sink) = (words(BYTES), vec![POISON; BYTES]);
         Ok(Self { gpu: gpu.clone(), source, pinned: gpu.mapped(BYTES)?, sink })
     }
 

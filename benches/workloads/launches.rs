@@ -1,12 +1,14 @@
 //! Baselines for round trips that launch a kernel each time.
 
 use super::calls::{Quiz, WORDS};
+use super::launch::Launcher;
 use super::raw::ok;
 use super::{Result, Rig, Trial, timed};
 use cudarc::driver::sys as cuda;
-use pinring::{DeviceBuffer, Function, MappedBuffer, Stream};
+use pinring::{DeviceBuffer, Function, Grid, MappedBuffer, Stream};
 use std::ffi::c_void;
 use std::ptr::{self, null_mut};
+use std::time::Duration;
 
 type Words = [u32; WORDS];
 
@@ -17,6 +19,39 @@ pub fn empty(rig: &mut Rig, stream: Stream) -> Result<Trial<'static>> {
         // SAFETY: the kernel has no parameters, and does nothing.
         let run = || unsafe { launch(&function, &stream, &mut []) }.and_then(|()| wait(&stream));
         stream.context().with_current(|| timed(run))?
+    }))
+}
+
+/// How a request reaches a kernel that answers in mapped memory.
+#[derive(Clone, Copy)]
+pub enum Request {
+    /// As a parameter of the launch, which saves a trip over the link.
+    Passed,
+    /// The kernel reads it from mapped memory.
+    Fetched,
+}
+
+/// One launch, with the host spinning on the reply in mapped memory.
+pub fn mapped(rig: &mut Rig, how: Request) -> Result<Trial<'_>> {
+    let (launcher, on_host) = (Launcher::new(rig.baseline("answer_tagged")?)?, rig.gpu.mapped(1)?);
+    let address = match how {
+        Request::Passed => 0,
+        Request::Fetched => on_host.view_in(&rig.gpu)?.address(),
+    };
+    // In this order, the launcher is dropped before the request.
+    let (mut both, mut quiz) = ((launcher, on_host), Quiz::<WORDS>::default());
+    Ok(Box::new(move || {
+        let (launcher, on_host) = &mut both;
+        let mut time = Duration::ZERO;
+        quiz.ask(|request| {
+            let reply;
+            on_host[0] = *request;
+            // SAFETY: these are the kernel's parameters and threads. The request outlives it, and
+            // has been read by the time that the reply is whole.
+            (reply, time) = unsafe { launcher.run(Grid::new(1, 32), address, request) }?;
+            Ok(reply)
+        })?;
+        Ok(time)
     }))
 }
 

@@ -9,6 +9,8 @@ mod data;
 mod events;
 mod flag;
 mod host_calls;
+#[path = "../../examples/common/launch.rs"]
+mod launch;
 pub mod launches;
 mod memcpy;
 mod memory;
@@ -18,6 +20,7 @@ pub mod parking;
 mod pools;
 mod raw;
 mod rings;
+pub mod slices;
 mod stream;
 mod sums;
 mod tricks;
@@ -73,6 +76,17 @@ impl Rig {
     fn whole(&mut self, name: &str) -> Result<pinring::Function> {
         let modules = [pinring::ptx::LIBRARY, include_str!("../kernels/whole.ptx")];
         Ok(self.link(&modules)?.function(name)?)
+    }
+}
+
+/// Makes each trial after a random pause of 2 to 5 µs. The pauses are the same on every run.
+pub fn paused(mut trial: impl FnMut() -> Result<Duration>) -> impl FnMut() -> Result<Duration> {
+    let mut state = 1u64;
+    move || {
+        state = state.wrapping_mul(0xD134_2543_DE82_EF95).wrapping_add(1);
+        let end = Instant::now() + Duration::from_nanos(2000 + (state >> 32) % 3000);
+        while Instant::now() < end {}
+        trial()
     }
 }
 

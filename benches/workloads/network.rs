@@ -1,11 +1,9 @@
 //! The network of `examples/network`, as a wide handler and by a launch for each request.
 
-#[path = "../../examples/common/launch.rs"]
-mod launch;
 #[path = "../../examples/network/model.rs"]
 mod model;
 
-use super::{Result, Rig, Trial, expect};
+use super::{Result, Rig, Trial, expect, launch};
 use model::{Input, Output, Weights};
 use pinring::{Caller, DeviceBuffer, Grid, Handler, Module, ptx};
 use std::time::{Duration, Instant};

@@ -1,7 +1,7 @@
 //! Round trips through slot rings, and through a signal.
 
 use super::{Result, Rig, Trial, expect, timed};
-use pinring::{Grid, Options, Slots};
+use pinring::{Grid, Handler, Options, Slots, ptx};
 
 /// A message of `bytes` to the echo kernel and back, copied in and out, with its slots handed back.
 pub fn slot(rig: &mut Rig, bytes: usize) -> Result<Trial<'_>> {
@@ -17,6 +17,24 @@ pub fn slot(rig: &mut Rig, bytes: usize) -> Result<Trial<'_>> {
             Ok(())
         })?;
         expect("whether the echo is intact", back == message, true).map(|()| time)
+    }))
+}
+
+/// A message of 1 KiB to a linked stream handler, and its sum back.
+pub fn stream_handler(rig: &mut Rig) -> Result<Trial<'_>> {
+    const LEN: usize = 256;
+    let module = rig.link(&[ptx::STREAM_LOOP, include_str!("../kernels/sum_handler.ptx")])?;
+    let (input, output) = (Slots { count: 16, len: 4 * LEN }, Slots { count: 16, len: 1 });
+    // SAFETY: the handler has its 256 threads, and touches only its two slots.
+    let (mut sender, mut sums) = unsafe { Handler::new(&module).stream::<u8, u32>(input, output) }?;
+    let mut round = 0u32;
+    Ok(Box::new(move || {
+        round = round.wrapping_add(1);
+        let message = [round; LEN];
+        timed(|| {
+            sender.send(bytemuck::cast_slice(&message))?;
+            expect("a sum", &*sums.recv()?, &[round.wrapping_mul(LEN as u32)])
+        })
     }))
 }
 

@@ -11,6 +11,8 @@ const IN_PLACE_BATCH: usize = 8;
 pub const SLOTS_4K: Slots = Slots { count: 256, len: 4 << 10 };
 pub const SLOTS_64B: Slots = Slots { count: 16 << 10, len: 64 };
 pub const MESSAGES_64B: usize = BYTES / 8 / SLOTS_64B.len;
+pub const BATCH_64B: usize = 256;
+pub const UNBATCHED_MESSAGES: usize = MESSAGES_64B / 4;
 /// How many slots are sent in place, and an odd length for each.
 pub const IN_PLACE_SLOTS: usize = BYTES / SLOT;
 pub const MISALIGNED: usize = SLOT - 3;
@@ -67,7 +69,7 @@ pub fn up_4k(rig: &mut Rig) -> Result<Trial<'_>> {
     up_by(rig, move |from, to| copier.upload(from, to, 0))
 }
 
-/// The one-call form, which pins and frees its rings each time.
+/// The one-call form.
 pub fn up_slice(rig: &mut Rig) -> Result<Trial<'_>> {
     let gpu = rig.gpu.clone();
     up_by(rig, move |from, to| gpu.upload_slice(from, to, 0))
@@ -111,15 +113,26 @@ pub fn up_one_thread(rig: &mut Rig) -> Result<Trial<'_>> {
 /// One thread copies messages of 64 bytes into a slot each, and commits them in batches.
 pub fn up_64b(rig: &mut Rig) -> Result<Trial<'_>> {
     const LEN: usize = SLOTS_64B.len;
-    const BATCH: usize = 256;
     let bytes = MESSAGES_64B * LEN;
     let mut upload = rig.gpu.upload(rig.gpu.zeros::<u8>(bytes)?, SLOTS_64B)?;
     rig.data()?.uploading(upload.buffer()?.view(), bytes, move |data| {
         upload.select(..)?;
         let mut rest = data.source[..bytes].as_chunks().0;
         while !rest.is_empty() {
-            send_some::<LEN, BATCH>(upload.reserve(BATCH)?, &mut rest)?;
+            send_some::<LEN, BATCH_64B>(upload.reserve(BATCH_64B)?, &mut rest)?;
         }
+        Ok(upload.flush()?)
+    })
+}
+
+/// The same messages, with a send for each.
+pub fn up_64b_unbatched(rig: &mut Rig) -> Result<Trial<'_>> {
+    let bytes = UNBATCHED_MESSAGES * SLOTS_64B.len;
+    let mut upload = rig.gpu.upload(rig.gpu.zeros::<u8>(bytes)?, SLOTS_64B)?;
+    rig.data()?.uploading(upload.buffer()?.view(), bytes, move |data| {
+        upload.select(..)?;
+        let messages = data.source[..bytes].as_chunks::<{ SLOTS_64B.len }>().0;
+        messages.iter().try_for_each(|message| upload.send(message))?;
         Ok(upload.flush()?)
     })
 }
