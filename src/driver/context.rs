@@ -1,5 +1,6 @@
 //! A GPU context, and making it current for one call.
 
+use super::cache::Cache;
 use super::{Owner, Reach, lock};
 use crate::sys::{self, Api, CUcontext, CUdevResource, CUgreenCtx, CUmodule, CUresult, CUstream};
 use crate::{Device, Driver, Error, Result};
@@ -17,7 +18,7 @@ use std::{fmt, mem};
 /// # Ok::<(), pinring::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Context(pub(super) Arc<Shared>);
+pub struct Context(pub(super) Arc<Shared>, pub(super) Option<Arc<Cache>>);
 
 /// The live primary contexts by ordinal, so that opening a device twice shares one.
 pub(super) type Primaries = Mutex<HashMap<usize, Weak<Shared>>>;
@@ -32,6 +33,8 @@ pub(super) struct Shared {
     pub built_in: Mutex<Option<CUmodule>>,
     /// For the crate's own short copies, which must not wait for the default stream.
     pub chores: Mutex<Option<CUstream>>,
+    /// Weak, because what is in it holds this.
+    pub cache: Mutex<Weak<Cache>>,
 }
 
 enum Origin {
@@ -90,7 +93,7 @@ impl Driver {
         self.check_process()?;
         let mut primaries = lock(&self.0.primaries);
         if let Some(shared) = primaries.get(&ordinal).and_then(Weak::upgrade) {
-            return Ok(Context(shared));
+            return Ok(Context::with_cache(shared));
         }
         let (device, mut raw) = (usable(self.device(ordinal)?)?, CUcontext::NULL);
         // SAFETY: the pointer is to a local.
@@ -142,13 +145,14 @@ impl Driver {
     }
 
     fn wrap(&self, raw: CUcontext, family: CUcontext, device: Device, origin: Origin) -> Context {
-        Context(Arc::new(Shared {
+        Context::with_cache(Arc::new(Shared {
             current: Current { driver: self.clone(), raw },
             device,
             origin: Some(origin),
             family,
             built_in: Mutex::default(),
             chores: Mutex::default(),
+            cache: Mutex::default(),
         }))
     }
 }

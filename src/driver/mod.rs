@@ -11,6 +11,7 @@ macro_rules! call {
 }
 pub(crate) use call;
 
+mod cache;
 mod compile;
 mod context;
 mod device;

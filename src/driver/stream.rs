@@ -63,14 +63,36 @@ impl Context {
 
     /// The stream for the crate's own short copies.
     pub(crate) fn chores(&self) -> Result<Stream> {
+        // SAFETY: the stream lasts as long as this context, which the `Stream` keeps alive.
+        Ok(unsafe { self.adopt_stream(self.raw_chores()?, ()) })
+    }
+
+    /// Makes the call `name`, which queues work on that stream, and waits for the work. This adds as
+    /// little as it can to the two driver calls. If either fails the work may still be running, so
+    /// `settle` gets the stream before that failure is reported.
+    pub(crate) fn do_chore(
+        &self,
+        name: &'static str,
+        queue: impl FnOnce(&dyn Api, CUstream) -> CUresult,
+        settle: impl FnOnce(&Stream) -> Result<()>,
+    ) -> Result<()> {
+        let (driver, raw) = (self.driver(), self.raw_chores()?);
+        let queue_and_wait = || {
+            driver.call(name, |api| queue(api, raw))?;
+            // SAFETY: the stream lasts as long as this context.
+            unsafe { call!(driver, cuStreamSynchronize(raw)) }
+        };
+        let result = driver.relaxed(|| self.with_current(queue_and_wait))?;
+        result.inspect_err(|_| drop(self.chores().and_then(|stream| settle(&stream))))
+    }
+
+    fn raw_chores(&self) -> Result<CUstream> {
         self.driver().check_process()?;
         let mut chores = lock(&self.0.chores);
-        let raw = match *chores {
-            Some(raw) => raw,
-            None => *chores.insert(self.raw_stream(Priority::Normal)?),
-        };
-        // SAFETY: the stream lasts as long as this context, which the `Stream` keeps alive.
-        Ok(unsafe { self.adopt_stream(raw, ()) })
+        match *chores {
+            Some(raw) => Ok(raw),
+            None => Ok(*chores.insert(self.raw_stream(Priority::Normal)?)),
+        }
     }
 
     /// The driver may make this wait for every running kernel.

@@ -31,6 +31,7 @@ pub(super) struct Allocation {
 /// What the driver gave. Dropping it may wait for every running kernel.
 #[derive(Debug)]
 struct Block {
+    /// Bare, because the context's own rings may come to reuse the block.
     context: Context,
     place: Place,
     address: u64,
@@ -89,11 +90,11 @@ impl Drop for Allocation {
 
 impl Block {
     fn new(context: &Context, place: Place, bytes: usize) -> Result<Self> {
-        let mut address = 0;
+        let (context, mut address) = (context.bare(), 0);
         if place == Place::Device {
             // SAFETY: the pointer is to a local.
             unsafe { call!(context, cuMemAlloc_v2(&mut address, bytes)) }?;
-            return Ok(Self { context: context.clone(), place, address, bytes, claim: None });
+            return Ok(Self { context, place, address, bytes, claim: None });
         }
         check_room(context.driver(), bytes)?;
         let flags = sys::CU_MEMHOSTALLOC_PORTABLE | sys::CU_MEMHOSTALLOC_DEVICEMAP;
@@ -104,7 +105,7 @@ impl Block {
         let claim = Claim::new(context.driver(), start.addr(), bytes);
         // The claim fails only if other code has freed a range under this crate. Freeing the new
         // one here could wait for kernels, so it is left.
-        Ok(Self { context: context.clone(), place, address, bytes, claim: Some(claim?) })
+        Ok(Self { context, place, address, bytes, claim: Some(claim?) })
     }
 }
 

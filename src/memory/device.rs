@@ -2,7 +2,7 @@
 
 use super::allocation::{Allocation, Place, User};
 use crate::driver::{Owner, call};
-use crate::{Context, Error, Result, View, sys};
+use crate::{Context, Error, Result, View};
 use bytemuck::Pod;
 use std::fmt;
 use std::marker::PhantomData;
@@ -32,9 +32,6 @@ pub(crate) struct DeviceMemory {
     owner: Option<Owner>,
 }
 
-/// How much is copied at a time, where the driver cannot take a caller's range as it is.
-const BOUNCE_BYTES: usize = 1 << 20;
-
 impl Context {
     /// A buffer of `len` zeroed elements.
     pub fn zeros<T: Pod>(&self, len: usize) -> Result<DeviceBuffer<T>> {
@@ -59,27 +56,8 @@ impl Context {
     }
 
     pub(crate) fn buffer_for<T: Pod>(&self, user: User, data: &[T]) -> Result<DeviceBuffer<T>> {
-        let buffer = self.allocate::<T>(data.len(), user)?;
-        if buffer.bytes() == 0 {
-            return Ok(buffer);
-        }
-        let (stream, bytes) = (self.chores()?, bytemuck::cast_slice::<T, u8>(data));
-        let copy = |offset: usize, from: &[u8]| {
-            let (to, start) = (buffer.memory.address + offset as u64, from.as_ptr().cast());
-            // SAFETY: both ranges are that long. If the copy's end cannot be confirmed, it may go on
-            // reading `from`, but only into a buffer that nobody gets, and that is kept until then.
-            unsafe { call!(self, cuMemcpyHtoDAsync_v2(to, start, from.len(), stream.as_raw())) }?;
-            stream.settle_owning(buffer.share()).map(drop)
-        };
-        match copy(0, bytes) {
-            // The driver refuses a range that starts in registered memory and runs past its end.
-            Err(Error::Driver { code: sys::CUDA_ERROR_INVALID_VALUE, .. }) => (0..)
-                .step_by(BOUNCE_BYTES)
-                .zip(bytes.chunks(BOUNCE_BYTES).map(<[u8]>::to_vec))
-                .try_for_each(|(offset, piece)| copy(offset, &piece)),
-            result => result,
-        }?;
-        Ok(buffer)
+        let mut buffer = self.allocate::<T>(data.len(), user)?;
+        buffer.write_directly(0, data).map(|()| buffer)
     }
 
     /// Uses device memory that another library allocated, and keeps `owner` for as long as the

@@ -5,6 +5,7 @@ mod buffer;
 mod claim;
 mod copy;
 mod device;
+mod direct;
 mod kept;
 mod limit;
 mod mapped;

@@ -69,7 +69,7 @@ impl Stream {
 
     /// Waits for work that uses borrowed memory. If it may still be running, neither returning nor
     /// unwinding is sound, so the process aborts.
-    fn settle_or_abort(&self) -> Result<()> {
+    pub(super) fn settle_or_abort(&self) -> Result<()> {
         match self.settle() {
             Outcome::Ended(result) => result,
             Outcome::Unknown(error) => {

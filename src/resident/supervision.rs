@@ -105,6 +105,11 @@ impl Kernel {
         }
     }
 
+    /// Whether any thread keeps the kernel off the GPU.
+    pub(crate) fn is_kept_off(&self) -> bool {
+        self.lock().is_ok_and(|inner| !inner.keepers.is_empty())
+    }
+
     /// Fails if this thread keeps the kernel off the GPU.
     pub(crate) fn check_not_kept_off(&self) -> Result<()> {
         self.lock()?.check_keepers(KEEPER.get())

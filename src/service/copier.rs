@@ -7,15 +7,15 @@ use crate::driver::lock;
 use crate::{Context, DeviceBuffer, Error, Options, Result, Slots, Wait};
 use bytemuck::Pod;
 use std::num::NonZero;
-use std::sync::Mutex;
+use std::sync::{LazyLock, Mutex};
 use std::{fmt, panic, thread};
 
 /// Copies slices to and from device buffers with several threads, each on a ring of its own.
 ///
 /// One thread cannot copy pageable memory as fast as the link takes it. A `Copier` keeps its rings,
-/// so it suits repeated copies; [`Context::upload_slice`] makes one for a single copy. The rings of
-/// each direction are pinned on first use. No thread outlives a call. A copy starts at once, so
-/// synchronize any stream that is still working on the buffer first.
+/// as the context does for [`Context::upload_slice`], but they are yours alone and go when you drop
+/// it. The rings of each direction are pinned when they are first needed. No thread outlives a call.
+/// A copy starts at once, so synchronize any stream that is still working on the buffer first.
 ///
 /// ```
 /// # let gpu = pinring::loopback::context();
@@ -31,6 +31,8 @@ pub struct Copier {
     threads: usize,
     slots: Slots,
     options: Options,
+    /// Whether copies that the driver makes faster are left to it.
+    may_use_driver: bool,
     up: Vec<Pour>,
     down: Vec<Fetch>,
 }
@@ -45,60 +47,61 @@ const SMALLEST_PIECE: usize = 256 << 10;
 const LARGEST_UPLOAD_PIECE: usize = 1 << 20;
 /// Larger, because a download's ring runs empty at the end of each piece.
 const LARGEST_DOWNLOAD_PIECE: usize = 8 << 20;
-/// Pinning a thread's ring takes about as long as copying this much.
-const BYTES_FOR_A_THREAD: usize = 4 << 20;
+/// Below these sizes the driver has finished before threads and a kernel could make up for their start.
+const SMALLEST_RING_UPLOAD: usize = 8 << 20;
+const SMALLEST_RING_DOWNLOAD: usize = 8 << 20;
 /// How much a download reads between two recyclings.
 const BATCH_BYTES: usize = 64 << 10;
 
+#[derive(Clone, Copy)]
+pub(super) enum Direction {
+    Up,
+    Down,
+}
+
+impl Direction {
+    /// Whether the driver's own copy of `slice` is as fast as a default copier's rings. Those gain
+    /// only by sharing out the copy from or to pageable memory among threads.
+    pub fn suits_driver(self, context: &Context, slice: &[u8]) -> Result<bool> {
+        let smallest = match self {
+            Self::Up => SMALLEST_RING_UPLOAD,
+            Self::Down => SMALLEST_RING_DOWNLOAD,
+        };
+        Ok(slice.len() < smallest || context.has_pinned(slice)? || default_threads() == 1)
+    }
+}
+
 impl Context {
     /// A copier with a thread for each processor, up to 8, and under 2 MiB pinned for each thread and
-    /// direction.
+    /// direction. It leaves small slices, and those in memory that this crate has pinned, to the
+    /// driver, as [`upload_slice`](Self::upload_slice) and [`download_slice`](Self::download_slice) do.
     pub fn copier(&self) -> Copier {
-        Copier::new(self, default_threads(), SLOTS, Options::parking())
+        let copier = Copier::new(self, default_threads(), SLOTS, Options::parking());
+        Copier { may_use_driver: true, ..copier }
     }
 
     /// A copier with up to 64 threads, each with a ring of `slots`, whose length is in bytes. It uses
-    /// no more threads than the GPU has room for blocks.
+    /// no more threads than the GPU has room for blocks. Every copy goes through the rings.
     pub fn copier_with(&self, threads: usize, slots: Slots, options: Options) -> Result<Copier> {
         Error::at_least("the number of threads", threads, 1)?;
         Error::at_most("the number of threads", threads, MAX_THREADS)?;
         slots.shape::<u8>(crate::protocol::Kind::SlotsIn)?;
         Ok(Copier::new(self, threads, slots, options))
     }
-
-    /// Copies `from` into `to` at element `offset` with several threads. See [`Copier::upload`].
-    pub fn upload_slice<T: Pod>(
-        &self,
-        from: &[T],
-        to: &mut DeviceBuffer<T>,
-        offset: usize,
-    ) -> Result<()> {
-        self.copier_for(size_of_val(from)).upload(from, to, offset)
-    }
-
-    /// Fills `to` from element `offset` of `from` with several threads. See [`Copier::download`].
-    pub fn download_slice<T: Pod>(
-        &self,
-        from: &DeviceBuffer<T>,
-        offset: usize,
-        to: &mut [T],
-    ) -> Result<()> {
-        self.copier_for(size_of_val(to)).download(from, offset, to)
-    }
-
-    fn copier_for(&self, bytes: usize) -> Copier {
-        let threads = (bytes / BYTES_FOR_A_THREAD).clamp(1, default_threads());
-        Copier::new(self, threads, SLOTS, Options::parking())
-    }
 }
 
 fn default_threads() -> usize {
-    thread::available_parallelism().map_or(1, NonZero::get).min(DEFAULT_THREADS)
+    // Asking reads several files, which takes as long as a small copy.
+    static THREADS: LazyLock<usize> = LazyLock::new(|| {
+        thread::available_parallelism().map_or(1, NonZero::get).min(DEFAULT_THREADS)
+    });
+    *THREADS
 }
 
 impl Copier {
     fn new(context: &Context, threads: usize, slots: Slots, options: Options) -> Self {
-        Self { context: context.clone(), threads, slots, options, up: Vec::new(), down: Vec::new() }
+        let (context, up, down) = (context.clone(), Vec::new(), Vec::new());
+        Self { context, threads, slots, options, may_use_driver: false, up, down }
     }
 
     /// Copies `from` into `to` at element `offset`, and returns when other streams can see it.
@@ -108,7 +111,11 @@ impl Copier {
         to: &mut DeviceBuffer<T>,
         offset: usize,
     ) -> Result<()> {
-        let Some(start) = self.locate(to, offset, from.len())? else { return Ok(()) };
+        self.context.check_same(to.context())?;
+        let Some(start) = to.start_of(offset, from.len())? else { return Ok(()) };
+        if self.leaves_to_driver(Direction::Up, bytemuck::cast_slice(from))? {
+            return to.write_directly(offset, from);
+        }
         self.up.iter().take(1).try_for_each(|lane| lane.sender.end.kernel.check_not_kept_off())?;
         // Lanes that fail are dropped, which ends their kernel before the buffer is given back.
         let mut lanes = std::mem::take(&mut self.up);
@@ -139,7 +146,11 @@ impl Copier {
         offset: usize,
         to: &mut [T],
     ) -> Result<()> {
-        let Some(start) = self.locate(from, offset, to.len())? else { return Ok(()) };
+        self.context.check_same(from.context())?;
+        let Some(start) = from.start_of(offset, to.len())? else { return Ok(()) };
+        if self.leaves_to_driver(Direction::Down, bytemuck::cast_slice(to))? {
+            return from.read_directly(offset, to);
+        }
         self.down
             .iter()
             .take(1)
@@ -172,15 +183,14 @@ impl Copier {
         kernel.lend(None)
     }
 
-    /// The device address of a range of `buffer`, unless it has no bytes.
-    fn locate<T>(
-        &self,
-        buffer: &DeviceBuffer<T>,
-        offset: usize,
-        len: usize,
-    ) -> Result<Option<u64>> {
-        self.context.check_same(buffer.context())?;
-        Ok(transfer::span(buffer, offset, len)?.next())
+    /// Whether a copy might have to wait for the end of a [`Context::while_parked`].
+    pub(super) fn is_kept_off(&self) -> bool {
+        self.up.first().is_some_and(|lane| lane.sender.end.kernel.is_kept_off())
+            || self.down.first().is_some_and(|lane| lane.receiver.end.kernel.is_kept_off())
+    }
+
+    fn leaves_to_driver(&self, direction: Direction, slice: &[u8]) -> Result<bool> {
+        Ok(self.may_use_driver && direction.suits_driver(&self.context, slice)?)
     }
 
     fn piece(&self, bytes: usize, largest: usize) -> usize {

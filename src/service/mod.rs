@@ -15,6 +15,7 @@ mod pool;
 mod pour;
 #[cfg(feature = "async")]
 mod shared_caller;
+mod slices;
 mod swaps;
 mod transfer;
 mod upload;

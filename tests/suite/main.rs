@@ -31,6 +31,7 @@ fn main() -> std::process::ExitCode {
         stream::cases,
         stream::order::cases,
         stream::sweeps::cases,
+        stream::slices::cases,
         stream::messages::cases,
         stream::transfers::cases,
         stream::datagrams::cases,

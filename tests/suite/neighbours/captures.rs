@@ -16,7 +16,7 @@ pub fn cases() -> Vec<Case> {
 }
 
 /// Runs `work` on another thread during a capture, and returns the status that the capture ends with.
-fn capture_beside(
+pub fn capture_beside(
     rig: &Rig,
     (monitor, gpu): (&Monitor, &Context),
     work: impl FnOnce() -> Outcome + Send,

@@ -110,7 +110,8 @@ fn frees_that_are_put_off_are_reused(rig: &Rig) -> Outcome {
 
 fn kernels_stay_off_the_gpu_for_a_closure(rig: &Rig) -> Outcome {
     let (_, gpu) = context(rig, Loopback::new())?;
-    let (mut copier, mut buffer) = (gpu.copier(), gpu.zeros::<u8>(1)?);
+    let (mut copier, mut buffer) =
+        (gpu.copier_with(1, FOUR, Options::parking())?, gpu.zeros::<u8>(1)?);
     copier.upload(&[1], &mut buffer, 0)?;
     let (mut echo, mut doomed) = (gpu.echo_with(FOUR, FOR_EVER)?, gpu.echo_with(FOUR, FOR_EVER)?);
     bounce(&mut echo, 0..1)?;

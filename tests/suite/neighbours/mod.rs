@@ -5,6 +5,8 @@ mod captures;
 mod frees;
 mod room;
 
+pub use captures::capture_beside;
+
 use crate::harness::{Case, Outcome, Rig};
 use crate::stream::watched;
 use pinring::loopback::{Loopback, Monitor};

@@ -3,7 +3,7 @@
 use super::{FOUR, bounce, staying, watched};
 use crate::harness::{Case, Outcome, Rig};
 use pinring::loopback::Loopback;
-use pinring::{Context, Slots};
+use pinring::{Context, Options, Slots};
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::io::{Read, Write};
@@ -12,6 +12,7 @@ pub fn cases() -> Vec<Case> {
     cases![
         the_fast_path_allocates_nothing.deadline(15),
         the_fast_path_makes_no_driver_call.loopback_only(),
+        a_small_slice_allocates_nothing.gpu_only(),
         the_built_in_module_loads_once_for_each_context.loopback_only(),
     ]
 }
@@ -86,13 +87,23 @@ fn the_fast_path_makes_no_driver_call(_: &Rig) -> Outcome {
     fast_paths(&gpu, meter)
 }
 
+/// The loopback's own copies allocate.
+fn a_small_slice_allocates_nothing(rig: &Rig) -> Outcome {
+    let gpu = rig.gpu();
+    let (mut buffer, before) = (gpu.zeros::<u8>(4096)?, ALLOCATIONS.get());
+    gpu.upload_slice(&[7; 4096], &mut buffer, 0)?;
+    gpu.download_slice(&buffer, 0, &mut [0; 4096])?;
+    assert_eq!(ALLOCATIONS.get(), before);
+    Ok(())
+}
+
 fn the_built_in_module_loads_once_for_each_context(_: &Rig) -> Outcome {
     let (monitor, first) = watched(Loopback::new())?;
     let (again, second) = (monitor.driver().context(0)?, monitor.driver().separate_context(0)?);
     for (gpu, loads) in [(&first, 1), (&again, 1), (&second, 2), (&first, 2)] {
         bounce(&mut gpu.echo(FOUR)?, 0..1)?;
         let buffer = gpu.upload(gpu.zeros::<u8>(1)?, FOUR)?.finish()?;
-        gpu.download_slice(&buffer, 0, &mut [0])?;
+        gpu.copier_with(1, FOUR, Options::parking())?.download(&buffer, 0, &mut [0])?;
         assert_eq!(monitor.calls_to("cuModuleLoadData"), loads);
     }
     Ok(())

@@ -7,6 +7,7 @@ pub mod kernels;
 pub mod messages;
 pub mod order;
 pub mod refusals;
+pub mod slices;
 pub mod sweeps;
 pub mod transfers;
 

@@ -113,7 +113,8 @@ fn a_refused_ring_leaks_nothing(_: &Rig) -> Outcome {
     assert!(error.to_string().contains("CUDA_ERROR_OUT_OF_MEMORY"), "{error}");
     // The first of an echo's two rings fits.
     assert!(matches!(gpu.echo::<u8>(Slots { count: 1, len: 60_000 }), Err(Error::Alloc { .. })));
-    assert!(matches!(gpu.upload_slice(&[1], &mut gpu.zeros(1)?, 0), Err(Error::Alloc { .. })));
+    let mut copier = gpu.copier_with(2, Slots { count: 1, len: 60_000 }, Options::parking())?;
+    assert!(matches!(copier.upload(&[1], &mut gpu.zeros(1)?, 0), Err(Error::Alloc { .. })));
     assert_eq!(monitor.live(), before);
     Ok(())
 }

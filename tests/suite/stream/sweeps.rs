@@ -112,6 +112,13 @@ fn slices_in_one_call(rig: &Rig) -> Outcome {
         gpu.download_slice(&buffer, 1, &mut back[1..=len])?;
         assert_same(&back, &expected, ("down", len));
         assert_same(&buffer.to_vec()?, &expected, ("up", len));
+
+        let (mut copier, mut back) = (gpu.copier(), guard.repeat(len + 2));
+        let mut buffer = gpu.buffer(&back)?;
+        copier.upload(&data, &mut buffer, 1)?;
+        copier.download(&buffer, 1, &mut back[1..=len])?;
+        assert_same(&back, &expected, ("down by a copier", len));
+        assert_same(&buffer.to_vec()?, &expected, ("up by a copier", len));
     }
     Ok(())
 }

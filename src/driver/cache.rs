@@ -1,0 +1,35 @@
+//! What a higher layer keeps with a context from one call to the next.
+//!
+//! Kept handles hold a context themselves, and would keep it alive for ever if that one led back to
+//! them. So they are made from a *bare* context, which shares everything but the cache. The cache
+//! goes with the last context that is not bare, and the driver's context goes after it.
+
+use super::context::Shared;
+use super::lock;
+use crate::Context;
+use std::any::Any;
+use std::sync::{Arc, OnceLock};
+
+pub(super) type Cache = OnceLock<Box<dyn Any + Send + Sync>>;
+
+impl Context {
+    /// A handle for the program, which joins the cache of the others if there are any.
+    pub(super) fn with_cache(shared: Arc<Shared>) -> Self {
+        let mut current = lock(&shared.cache);
+        let cache = current.upgrade().unwrap_or_default();
+        *current = Arc::downgrade(&cache);
+        drop(current);
+        Self(shared, Some(cache))
+    }
+
+    /// The same context, for a handle that the cache may come to own. The program never gets one.
+    pub(crate) fn bare(&self) -> Self {
+        Self(self.0.clone(), None)
+    }
+
+    /// The cache, whose type this layer does not know.
+    pub(crate) fn cache<C: Default + Send + Sync + 'static>(&self) -> &C {
+        let cache = self.1.as_ref().expect("a bare context has no cache");
+        cache.get_or_init(|| Box::new(C::default())).downcast_ref().expect("there is one type")
+    }
+}

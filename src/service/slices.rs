@@ -1,0 +1,139 @@
+//! Copying a slice in one call, with rings that the context keeps.
+
+use super::copier::Direction;
+use crate::driver::lock;
+use crate::{Context, Copier, DeviceBuffer, Result};
+use bytemuck::Pod;
+use std::sync::Mutex;
+
+/// Copying this much through rings saves about the time that it takes to make them.
+const BYTES_TO_REPAY_RINGS: usize = 128 << 20;
+
+/// A context's cache: one copier for each direction, so that an upload and a download can overlap.
+#[derive(Default)]
+struct Kept {
+    up: Mutex<Place>,
+    down: Mutex<Place>,
+}
+
+#[derive(Default)]
+struct Place {
+    /// Absent until it is worth making, and while a call has it.
+    copier: Option<Copier>,
+    /// The size of all copies so far that were large enough for rings.
+    bytes: usize,
+}
+
+impl Context {
+    /// Copies `from` into `to` at element `offset`, and returns when other streams can see it.
+    ///
+    /// The driver copies a small slice, and one in memory that this crate has pinned. A large
+    /// pageable slice goes through a [`Copier`] that the context keeps. Its rings are made once such
+    /// slices add up to enough to repay that. They pin at most 16 MiB for each direction, and are
+    /// freed when the last clone and handle of the context is dropped.
+    ///
+    /// A call never waits for those rings. If another thread has them, or
+    /// [`while_parked`](Self::while_parked) keeps their kernel off the GPU, the driver makes the
+    /// copy, or a very large slice gets rings for that call alone.
+    ///
+    /// The copy starts at once, so synchronize any stream that is still working on the buffer first.
+    ///
+    /// ```
+    /// # let gpu = pinring::loopback::context();
+    /// let (mut buffer, mut back) = (gpu.zeros::<u32>(4)?, [1; 3]);
+    /// gpu.upload_slice(&[7, 8], &mut buffer, 2)?;
+    /// gpu.download_slice(&buffer, 1, &mut back)?;
+    /// assert_eq!(back, [0, 7, 8]);
+    /// # Ok::<(), pinring::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// A range outside the buffer, or a buffer of another context, is refused with nothing copied.
+    /// After any other error, part of the range may have been written.
+    pub fn upload_slice<T: Pod>(
+        &self,
+        from: &[T],
+        to: &mut DeviceBuffer<T>,
+        offset: usize,
+    ) -> Result<()> {
+        self.check_range(to, offset, from.len())?;
+        match self.take_copier(Direction::Up, bytemuck::cast_slice(from))? {
+            Some(copier) => {
+                self.use_and_keep(Direction::Up, copier, |it| it.upload(from, to, offset))
+            }
+            None => to.write_directly(offset, from),
+        }
+    }
+
+    /// Fills `to` from element `offset` of `from`. It works as [`upload_slice`](Self::upload_slice)
+    /// does, and has the same errors.
+    ///
+    /// If the driver fails so badly that it cannot say whether its copy is still writing `to`, the
+    /// process aborts, as in [`Stream::scope`](crate::Stream::scope).
+    pub fn download_slice<T: Pod>(
+        &self,
+        from: &DeviceBuffer<T>,
+        offset: usize,
+        to: &mut [T],
+    ) -> Result<()> {
+        self.check_range(from, offset, to.len())?;
+        match self.take_copier(Direction::Down, bytemuck::cast_slice(to))? {
+            Some(copier) => {
+                self.use_and_keep(Direction::Down, copier, |it| it.download(from, offset, to))
+            }
+            None => from.read_directly(offset, to),
+        }
+    }
+
+    fn check_range<T: Pod>(
+        &self,
+        buffer: &DeviceBuffer<T>,
+        offset: usize,
+        len: usize,
+    ) -> Result<()> {
+        self.check_same(buffer.context())?;
+        buffer.start_of(offset, len).map(drop)
+    }
+
+    /// A copier for `slice`, unless the driver is faster.
+    fn take_copier(&self, direction: Direction, slice: &[u8]) -> Result<Option<Copier>> {
+        // In a forked child this returns or fails, before a lock that a lost thread may hold.
+        if direction.suits_driver(self, slice)? {
+            return Ok(None);
+        }
+        let mut place = lock(self.place(direction));
+        let was_repaid = place.bytes >= BYTES_TO_REPAY_RINGS;
+        place.bytes = place.bytes.saturating_add(slice.len());
+        // Only the first rings are sure to be kept. Any others must repay themselves in one call.
+        let repaying = if was_repaid { slice.len() } else { place.bytes };
+        let kept = place.copier.take_if(|copier| !copier.is_kept_off());
+        drop(place);
+        Ok(kept.or_else(|| (repaying >= BYTES_TO_REPAY_RINGS).then(|| self.bare().copier())))
+    }
+
+    /// Keeps `copier` after `work`, unless the context has another by then. One that has failed
+    /// makes new rings when it is next used.
+    fn use_and_keep(
+        &self,
+        direction: Direction,
+        mut copier: Copier,
+        work: impl FnOnce(&mut Copier) -> Result<()>,
+    ) -> Result<()> {
+        let result = work(&mut copier);
+        // The lock is released before an extra copier is dropped, which waits for its kernel.
+        let mut place = lock(self.place(direction));
+        if place.copier.is_none() {
+            place.copier = Some(copier);
+        }
+        result
+    }
+
+    fn place(&self, direction: Direction) -> &Mutex<Place> {
+        let kept: &Kept = self.cache();
+        match direction {
+            Direction::Up => &kept.up,
+            Direction::Down => &kept.down,
+        }
+    }
+}
