@@ -7,8 +7,19 @@ use super::layout;
 /// What every module starts with.
 pub const HEADER: &str = ".version 6.3\n.target sm_70\n.address_size 64\n";
 
-const LIBRARY: &[&str] =
-    &["life", "slots_in", "slots_out", "emit", "block", "batch", "signal", "words", "host_calls"];
+const LIBRARY: &[&str] = &[
+    "life",
+    "slots_in",
+    "slots_out",
+    "widths",
+    "emit",
+    "block",
+    "batch",
+    "signal",
+    "words",
+    "host_calls",
+    "lone_call",
+];
 const WIDE: &[&str] = &["wide_handler", "wide_loop", "grid_loop"];
 const POOL: &[&str] = &["pool_poller", "pool_worker", "pool_collector", "pool_loop"];
 
@@ -20,7 +31,20 @@ pub fn all() -> [(&'static str, Vec<&'static str>); 6] {
         ("wide_loop", [LIBRARY, &["hook", "grid", "cells"], WIDE].concat()),
         ("stream_loop", [LIBRARY, &["hook", "stream_handler", "warm", "stream_loop"]].concat()),
         ("pool_loop", [LIBRARY, &["hook", "stream_handler", "warm", "grid"], POOL].concat()),
-        ("built_in", vec!["life", "upload", "download", "hook", "echo", "warm", "stream_loop"]),
+        (
+            "built_in",
+            vec![
+                "life",
+                "widths",
+                "transfer",
+                "upload",
+                "download",
+                "hook",
+                "echo",
+                "warm",
+                "stream_loop",
+            ],
+        ),
     ]
 }
 

@@ -78,6 +78,8 @@ __device__ void pinring_publish(pinring::u64 ring, pinring::u32 ticket, pinring:
 __device__ void pinring_block_publish(pinring::u64 ring, pinring::u32 ticket, pinring::u32 length);
 __device__ pinring::Status pinring_emit(
     pinring::u64 ring, const void* message, pinring::u32 size, pinring::Wait);
+__device__ pinring::Status pinring_emit_all(
+    pinring::u64 ring, const void* messages, pinring::u32 size, pinring::u32 count, pinring::Wait);
 __device__ void pinring_close(pinring::u64 ring);
 __device__ void pinring_grid_close(pinring::u64 ring);
 
@@ -204,12 +206,31 @@ template <class T> struct SlotsOut {
         alignas(alignof(T) > 16 ? alignof(T) : 16) T aligned = element;
         return pinring_emit(handle, &aligned, sizeof(T), wait);
     }
+    // As emit, for `count` elements at about the cost of one. The lanes that are here together with the
+    // same count share a slot, so a slot needs room for 32 times as many. The host gets each thread's
+    // elements in order, with the other lanes' between them. Align the array to 16 for speed.
+    __device__ Status emit_all(const T* elements, u32 count, Wait wait = Wait::Yes) const {
+        return pinring_emit_all(handle, elements, sizeof(T), count, wait);
+    }
 
     // Thread, after every producer's last send.
     __device__ void close() const { pinring_close(handle); }
     // Block, after its last send. The last block to call it closes the ring. A block of a grid that
     // parks may call it again in later launches, and must not call it when it is told to park.
     __device__ void grid_close() const { pinring_grid_close(handle); }
+};
+
+// The device's ends of the N rings of Kernel::receivers, which N host threads can read at once.
+template <class T, u32 N> struct SlotsOutSet {
+    SlotsOut<T> rings[N];
+
+    // The ring that this block sends to. Blocks take the rings in turn, along x.
+    __device__ SlotsOut<T> own() const { return rings[blockIdx.x % N]; }
+
+    // Block. As SlotsOut::grid_close, for every ring.
+    __device__ void grid_close() const {
+        for (u32 k = 0; k < N; k++) rings[k].grid_close();
+    }
 };
 
 namespace detail {
@@ -338,7 +359,7 @@ __device__ inline void grid_sync() { pinring_grid_sync(); }
                       sizeof(Reply) <= pinring::WORD_MESSAGE_BYTES,                                  \
                   "a call carries up to 128 bytes each way; use a stream handler for more, "         \
                   "or a wide handler for up to 4,096");                                              \
-    PINRING_DETAIL_CALL(call, function, Request, Reply, State, (void)0)
+    PINRING_DETAIL_CALL(call, function, Request, Reply, State, __builtin_assume(__isShared(reply)))
 
 // Makes `function` the module's wide handler, for pinring::ptx::WIDE_LOOP. It has the signature of
 // a call handler.
@@ -350,7 +371,7 @@ __device__ inline void grid_sync() { pinring_grid_sync(); }
     static_assert(sizeof(Request) <= pinring::WIDE_MESSAGE_BYTES &&                                  \
                       sizeof(Reply) <= pinring::WIDE_MESSAGE_BYTES,                                  \
                   "a wide call carries up to 4,096 bytes each way; use a stream handler for more");  \
-    PINRING_DETAIL_CALL(wide, function, Request, Reply, State, __builtin_assume(__isShared(request)))
+    PINRING_DETAIL_CALL(wide, function, Request, Reply, State, (void)0)
 
 // Makes `function` the module's setup hook, for any of the loops:
 //
@@ -391,6 +412,7 @@ __device__ inline void grid_sync() { pinring_grid_sync(); }
     __device__ pinring::u32 pinring_##kind##_sizes[2] = {sizeof(Request), sizeof(Reply)};            \
     __device__ pinring::Carry pinring_##kind##_handler(const void* request, void* reply,             \
                                                        void* state) {                                \
+        __builtin_assume(__isShared(request));                                                       \
         hint;                                                                                        \
         return function(*static_cast<const Request*>(request), *static_cast<Reply*>(reply),          \
                         static_cast<State*>(state));                                                 \

@@ -13,6 +13,18 @@ extern "C" __global__ void emit_events(pinring::Life life, pinring::SlotsOut<Eve
     events.grid_close();
 }
 
+// The same for eight readers, with eight events to a call. `count` is a multiple of eight.
+extern "C" __global__ void emit_to_readers(pinring::Life life, pinring::SlotsOutSet<Event, 8> readers, u32 count) {
+    if (!life.enter()) return;
+    u32 threads = gridDim.x * blockDim.x;
+    for (u64 first = 8 * (blockIdx.x * blockDim.x + threadIdx.x) + 1; first <= count; first += 8 * threads) {
+        Event events[8];
+        for (u32 k = 0; k < 8; k++) events[k] = {first + k, ~(first + k)};
+        if (readers.own().emit_all(events, 8) != Status::Done) break;
+    }
+    readers.grid_close();
+}
+
 // One warp sends back each value of the signal.
 extern "C" __global__ void acknowledge(pinring::Life life, pinring::Signal signal, pinring::WordsOut<u64> seen) {
     if (!life.enter()) return;

@@ -61,6 +61,7 @@ pub const RATES: &[(&str, &str, Amount, SetUp)] = &[
     }),
     ("events.release_each", "latency", Messages(events::COUNT), events::release_each),
     ("events", "latency", Messages(events::COUNT), events::emitted),
+    ("events.8_readers", "latency", Messages(events::EIGHT_READERS_COUNT), events::eight_readers),
     ("host_call.2k", "host", Messages(host_calls::COUNT), |rig| host_calls::many(rig, 2048)),
     ("host_call.64k", "host", Messages(host_calls::COUNT), |rig| host_calls::many(rig, 65_536)),
     ("call.pipelined", "async", Messages(awaited::COUNT), awaited::pipelined),

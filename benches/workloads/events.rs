@@ -1,38 +1,69 @@
-//! Events of 16 bytes, from 2,048 GPU threads to one host thread.
+//! Events of 16 bytes, from GPU threads to one host thread or eight.
 
+use super::data::share_out;
 use super::raw::{SharedWords, spin_until};
 use super::{Result, Rig, Trial, expect, timed};
-use pinring::{Grid, Options, Slots};
+use pinring::{Function, Grid, Options, Receiver, Slots};
+use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
+type Event = [u64; 2];
+
 const GRID: Grid = Grid::new(8, 256);
 pub const COUNT: usize = 16 << 20;
+pub const EIGHT_READERS_COUNT: usize = 4 * COUNT;
 const ROOM: usize = 64 << 10;
 
-/// The kernel calls `emit`. The host checks that each event's halves agree, and that the numbers
-/// add up to those of all the events, once each.
+/// The kernel calls `emit`.
 pub fn emitted(rig: &mut Rig) -> Result<Trial<'_>> {
-    let function = rig.whole("emit_events")?;
-    let trial = move || {
+    read_by::<1>(rig.whole("emit_events")?, GRID, Slots { count: ROOM / 32, len: 32 }, COUNT)
+}
+
+/// The kernel calls `emit_all` with eight events, and eight threads read a ring each.
+pub fn eight_readers(rig: &mut Rig) -> Result<Trial<'_>> {
+    let slots = Slots { count: 256, len: 32 * 8 };
+    read_by::<8>(rig.whole("emit_to_readers")?, Grid::new(16, 256), slots, EIGHT_READERS_COUNT)
+}
+
+/// The readers check that each event's halves agree, and that the numbers add up to those of all the
+/// events, once each.
+fn read_by<const N: usize>(
+    function: Function,
+    grid: Grid,
+    slots: Slots,
+    count: usize,
+) -> Result<Trial<'static>> {
+    Ok(Box::new(move || {
         let kernel = function.context().kernel(Options::once())?;
-        let mut events = kernel.receiver::<[u64; 2]>(Slots { count: ROOM / 32, len: 32 })?;
-        let (mut count, mut sum, mut complementary) = (0, 0u64, u64::MAX);
+        let mut rings = kernel.receivers::<Event, N>(slots)?;
+        let (handles, tallies) = (rings.each_ref().map(Receiver::handle), Mutex::new(Vec::new()));
         let time = timed(|| {
-            // SAFETY: these are the kernel's parameters, and it reaches only its ring.
-            unsafe { kernel.launch(&function, GRID, (events.handle(), COUNT as u32)) }?;
-            Ok(events.for_each(|slot| {
-                count += slot.len();
-                (sum, complementary) = slot.iter().fold((sum, complementary), |seen, event| {
-                    (seen.0.wrapping_add(event[0]), seen.1 & (event[0] ^ event[1]))
-                });
-            })?)
+            // SAFETY: these are the kernel's parameters, and it reaches only its rings.
+            unsafe { kernel.launch(&function, grid, (handles, count as u32)) }?;
+            share_out(&mut [(); N], rings.iter_mut(), |(), ring| {
+                tally(ring).map(|tally| tallies.lock().expect("no reader panics").push(tally))
+            })
         })?;
-        expect("the number of events", count, COUNT)?;
-        expect("the bits in which all events' halves differ", complementary, u64::MAX)?;
-        expect("the sum of the events' numbers", sum, (1..=COUNT as u64).sum()).map(|()| time)
-    };
-    Ok(Box::new(trial))
+        let tallies = tallies.into_inner()?;
+        let total =
+            |part: usize| tallies.iter().map(|tally| tally[part]).fold(0, u64::wrapping_add);
+        expect("the number of events", total(0), count as u64)?;
+        expect("the sum of the events' numbers", total(1), (1..=count as u64).sum()).map(|()| time)
+    }))
+}
+
+/// Reads a ring to its end, and returns the number of its events and the sum of their numbers.
+fn tally(ring: &mut Receiver<Event>) -> Result<[u64; 2]> {
+    let (mut count, mut sum, mut complementary) = (0, 0u64, u64::MAX);
+    ring.for_each(|slot| {
+        count += slot.len() as u64;
+        (sum, complementary) = slot.iter().fold((sum, complementary), |seen, event| {
+            (seen.0.wrapping_add(event[0]), seen.1 & (event[0] ^ event[1]))
+        });
+    })?;
+    expect("the bits in which all events' halves differ", complementary, u64::MAX)?;
+    Ok([count, sum])
 }
 
 /// The baseline: one releasing store for each event.

@@ -10,43 +10,57 @@ const BATCH: usize = 16;
 /// Room for the sums of all the slots in flight, and of as many again that have not been read.
 const SUMS: Slots = Slots { count: 2 * SLOTS_4K.count, len: 1 };
 
-/// Each thread copies pageable memory to a handler of its own, and collects the sums.
+/// A handler, and the sums that it owes and has sent.
+struct Lane {
+    sender: Sender<u8>,
+    receiver: Receiver<u32>,
+    expected: Vec<u32>,
+    sums: Vec<u32>,
+}
+
+/// Each thread copies pageable memory to a handler of its own, and collects the sums. As in a
+/// `Copier`, it takes a piece at a time, and lets its ring run empty only at the very end.
 pub fn handler_4k<'a>(rig: &'a mut Rig, stream_loop: &str, lanes: usize) -> Result<Trial<'a>> {
     let module = rig.link(&[stream_loop, include_str!("../kernels/sum_handler.ptx")])?;
-    // SAFETY: the handler has its 256 threads, and touches only its two slots.
-    let lanes = (0..lanes).map(|_| unsafe { Handler::new(&module).stream(SLOTS_4K, SUMS) });
-    let mut lanes = lanes.collect::<pinring::Result<Vec<_>>>()?;
+    let lane = |_| {
+        // SAFETY: the handler has its 256 threads, and touches only its two slots.
+        let (sender, receiver) = unsafe { Handler::new(&module).stream(SLOTS_4K, SUMS) }?;
+        Ok(Lane { sender, receiver, expected: Vec::new(), sums: Vec::new() })
+    };
+    let mut lanes = (0..lanes).map(lane).collect::<Result<Vec<_>>>()?;
     let messages = rig.data()?.source.as_chunks::<LEN>().0;
     let expected: Vec<_> = messages.iter().map(sum).collect();
-    let trial = move || {
-        let mut sums: Vec<_> = expected.iter().map(|sum| !sum).collect();
-        let pieces = messages.chunks(PIECE / LEN).zip(sums.chunks_mut(PIECE / LEN));
-        let time = timed(|| share_out(&mut lanes, pieces, exchange))?;
-        let wrong = sums.iter().zip(&expected).position(|(found, expected)| found != expected);
-        expect("the first slot with a wrong sum", wrong, None).map(|()| time)
-    };
-    Ok(Box::new(trial))
+    Ok(Box::new(move || {
+        let pieces = messages.chunks(PIECE / LEN).zip(expected.chunks(PIECE / LEN));
+        let time = timed(|| {
+            share_out(&mut lanes, pieces, Lane::send)?;
+            lanes.iter_mut().try_for_each(|lane| lane.receive_up_to(lane.expected.len()))
+        })?;
+        let is_right = |lane: &mut Lane| lane.sums.drain(..).eq(lane.expected.drain(..));
+        expect("whether all sums are right", lanes.iter_mut().all(is_right), true).map(|()| time)
+    }))
 }
 
 fn sum(message: &[u8; LEN]) -> u32 {
     message.as_chunks().0.iter().fold(0, |sum, &word| sum.wrapping_add(u32::from_ne_bytes(word)))
 }
 
-fn exchange(
-    (sender, receiver): &mut (Sender<u8>, Receiver<u32>),
-    (mut unsent, sums): (&[[u8; LEN]], &mut [u32]),
-) -> Result<()> {
-    let mut received = 0;
-    while received < sums.len() {
-        let unanswered = sums.len() - unsent.len() - received;
-        if !unsent.is_empty() && unanswered + BATCH <= SUMS.count {
-            send_some::<LEN, BATCH>(sender.reserve(BATCH)?, &mut unsent)?;
-            continue;
+impl Lane {
+    fn send(&mut self, (mut unsent, sums): (&[[u8; LEN]], &[u32])) -> Result<()> {
+        self.expected.extend(sums);
+        while !unsent.is_empty() {
+            let sent = self.expected.len() - unsent.len();
+            self.receive_up_to((sent + BATCH).saturating_sub(SUMS.count))?;
+            send_some::<LEN, BATCH>(self.sender.reserve(BATCH)?, &mut unsent)?;
         }
-        for sum in receiver.recv_batch(unanswered)?.iter() {
-            sums[received] = sum[0];
-            received += 1;
-        }
+        Ok(())
     }
-    Ok(())
+
+    /// Receives until at least `count` sums have come.
+    fn receive_up_to(&mut self, count: usize) -> Result<()> {
+        while self.sums.len() < count {
+            self.sums.extend(self.receiver.recv_batch(SUMS.count)?.iter().map(|sum| sum[0]));
+        }
+        Ok(())
+    }
 }

@@ -174,6 +174,7 @@ impl Context {
     }
 
     /// The driver that it belongs to.
+    #[inline]
     pub fn driver(&self) -> &Driver {
         &self.0.current.driver
     }

@@ -54,8 +54,28 @@ impl Kernel {
     /// Adds a slot ring to the host: `pinring::SlotsOut<T>` there. Any number of GPU threads may
     /// send on it. For `emit`, a slot needs room for 32 elements.
     pub fn receiver<T: Pod>(&self, slots: Slots) -> Result<Receiver<T>> {
-        let raw = RawReceiver::new(self.attach(slots.shape::<T>(Kind::SlotsOut)?)?);
-        Ok(Receiver { raw, element: PhantomData })
+        self.receivers(slots).map(|[receiver]| receiver)
+    }
+
+    /// Adds `N` such rings, for as many reading threads, since one thread reads only about a fifth of
+    /// what the link carries. The array of their handles is a `pinring::SlotsOutSet<T, N>` there.
+    ///
+    /// ```
+    /// # use pinring::{Options, Receiver, Slots};
+    /// # let kernel = pinring::loopback::context().kernel(Options::once())?;
+    /// let rings = kernel.receivers::<[u64; 2], 8>(Slots { count: 256, len: 32 * 8 })?;
+    /// let argument = rings.each_ref().map(Receiver::handle);
+    /// # Ok::<(), pinring::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`receiver`](Self::receiver), and [`Error::TooSmall`] if `N` is zero.
+    pub fn receivers<T: Pod, const N: usize>(&self, slots: Slots) -> Result<[Receiver<T>; N]> {
+        Error::at_least("the number of rings", N, 1)?;
+        let mut ends = self.attach_lanes(slots.shape::<T>(Kind::SlotsOut)?, N)?.into_iter();
+        let mut next = || RawReceiver::new(ends.next().expect("there are N ends"));
+        Ok(std::array::from_fn(|_| Receiver { raw: next(), element: PhantomData }))
     }
 }
 

@@ -115,8 +115,7 @@ impl RawSender {
     /// The slot that is `ahead` of the next. It is this end's if `room` has said so.
     #[inline]
     pub fn slot(&self, ahead: usize) -> NonNull<[u8]> {
-        let (ring, position) = (&self.end.ring, self.producer.position.wrapping_add(ahead as u64));
-        ring.words.bytes(ring.shape.payload(position), ring.shape.capacity)
+        slot_bytes(&self.producer, ahead)
     }
 
     /// Fails unless each message fits in a slot.
@@ -210,9 +209,9 @@ impl<T: Pod> WriteBatch<'_, T> {
 
     /// All of its slots at once, in order.
     pub fn iter_mut(&mut self) -> impl ExactSizeIterator<Item = &mut [T]> {
-        let batch = &*self;
+        let producer = self.raw.producer.clone();
         // SAFETY: see `slot`. Each is yielded once, and `self` is borrowed mutably meanwhile.
-        (0..self.len).map(move |index| unsafe { batch.slot(index).as_mut() })
+        (0..self.len).map(move |index| unsafe { elements(slot_bytes(&producer, index)).as_mut() })
     }
 
     /// Sends the first `lengths.len()` slots, each with that many elements. On bad lengths it sends
@@ -224,9 +223,10 @@ impl<T: Pod> WriteBatch<'_, T> {
         if let Some(route) = self.route {
             route.route(&self.raw.producer, lengths, size_of::<T>())?;
         }
-        for len in lengths {
-            self.raw.producer.publish(len * size_of::<T>());
-        }
+        // On a copy, which stays in registers: after each release the original would be read again.
+        let mut producer = self.raw.producer.clone();
+        lengths.iter().for_each(|len| producer.publish(len * size_of::<T>()));
+        self.raw.producer = producer;
         self.raw.end.kernel.notify()
     }
 
@@ -235,9 +235,20 @@ impl<T: Pod> WriteBatch<'_, T> {
     #[inline]
     fn slot(&self, index: usize) -> NonNull<[T]> {
         assert!(index < self.len, "slot {index} of a batch of {}", self.len);
-        let bytes = self.raw.slot(index);
-        NonNull::slice_from_raw_parts(bytes.cast(), bytes.len() / size_of::<T>())
+        elements(self.raw.slot(index))
     }
+}
+
+/// The slot that is `ahead` of a producer's next.
+#[inline]
+fn slot_bytes(producer: &Producer<Region>, ahead: usize) -> NonNull<[u8]> {
+    let (ring, position) = (&producer.ring, producer.position.wrapping_add(ahead as u64));
+    ring.words.bytes(ring.shape.payload(position), ring.shape.capacity)
+}
+
+#[inline]
+fn elements<T>(bytes: NonNull<[u8]>) -> NonNull<[T]> {
+    NonNull::slice_from_raw_parts(bytes.cast(), bytes.len() / size_of::<T>())
 }
 
 impl<T: Pod> Index<usize> for WriteBatch<'_, T> {

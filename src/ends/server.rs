@@ -4,7 +4,7 @@ use crate::driver::lock;
 use crate::memory::{Pinned, User};
 use crate::protocol::Region;
 use crate::protocol::host_calls::{CellShape, Cells, Record, Taken};
-use crate::protocol::layout::{ROW_REQUESTS, WORD_MESSAGE_BYTES};
+use crate::protocol::layout::{CELL_ROWS, LINE_BYTES, ROW_BYTES, ROW_REQUESTS, WORD_MESSAGE_BYTES};
 use crate::{Counters, Error, Handle, Kernel, Pace, Result, Wait};
 use bytemuck::Pod;
 use std::fmt;
@@ -172,7 +172,9 @@ impl<Request: Pod, Reply: Pod> Server<Request, Reply> {
     ) -> Result<usize> {
         let taken = self.take(u32::MAX, wait.into())?;
         let (all, mut lanes) = (taken.lanes.clone(), Lanes { desk: &*self.open.0, taken });
+        let next = self.open.0.prefetch_next_header(lanes.taken.cell);
         for lane in all.clone() {
+            next.inspect(|&start| self.open.0.prefetch_rows::<Request, Reply>(start, lane));
             lanes.reply(lane, &answer(&lanes.request(lane)))?;
         }
         lanes.finish().map(|()| all.len())
@@ -269,6 +271,24 @@ impl Desk {
         if self.kernel.check() == Err(Error::Stopped) { Error::Stopped } else { Error::TooLate }
     }
 
+    /// If the cell after `cell` has a call, starts to fetch its header, and returns its offset.
+    #[inline]
+    fn prefetch_next_header(&self, cell: usize) -> Option<usize> {
+        let next = (cell + 1) & (self.cells.shape.count - 1);
+        let start = news(&self.cells, &self.dealt_with, next).map(|_| self.cells.shape.cell(next));
+        start.inspect(|&start| self.cells.words.prefetch(start))
+    }
+
+    /// Starts to fetch one of 32 equal shares of the rows of the cell at `start`. A busy server waits
+    /// mostly for its cache, so it fetches a share of the next cell with each lane that it answers.
+    #[inline(always)]
+    fn prefetch_rows<Request, Reply>(&self, start: usize, share: u32) {
+        let rows = size_of::<Request>().max(size_of::<Reply>()).div_ceil(16);
+        let bytes = rows * ROW_BYTES / 32;
+        let first = start + CELL_ROWS + share as usize * bytes;
+        (0..bytes).step_by(64).for_each(|offset| self.cells.words.prefetch(first + offset));
+    }
+
     /// Hands out up to `most` lanes of the first cell from `cursor` on that has any.
     #[inline]
     fn take(&self, cursor: &mut usize, most: u32) -> Result<Option<Taken>> {
@@ -284,8 +304,13 @@ impl Desk {
             } else {
                 self.dealt_with[cell].store(stamp, Relaxed);
             }
-            if taken.is_some() {
-                return Ok(taken);
+            if let Some(taken) = taken {
+                if taken.is_early() {
+                    // The misses on the header and the reply then overlap with those on the request.
+                    let lines = (taken.start..taken.start + CELL_ROWS).step_by(LINE_BYTES);
+                    lines.for_each(|at| self.cells.words.prefetch(at));
+                }
+                return Ok(Some(taken));
             }
         }
         Ok(None)
@@ -303,14 +328,18 @@ impl<D: Deref<Target = Desk>> Lanes<D> {
     fn request<Request: Pod>(&self, lane: u32) -> Request {
         let mut request = Request::zeroed();
         let bytes = bytemuck::bytes_of_mut(&mut request);
-        self.desk.cells.read(self.taken.cell, ROW_REQUESTS, lane, bytes);
+        assert!(self.taken.lanes.contains(&lane));
+        // SAFETY: `finish` empties the range, so this lane is still the host's, and this thread's.
+        unsafe { self.desk.cells.read(self.taken.start + ROW_REQUESTS, lane, bytes) };
         request
     }
 
     #[inline(always)]
     fn reply(&mut self, lane: u32, reply: &impl Pod) -> Result<()> {
         self.desk.kernel.check_process()?;
-        self.desk.cells.reply(&mut self.taken, lane, bytemuck::bytes_of(reply));
+        assert!(self.taken.lanes.contains(&lane));
+        // SAFETY: as in `request`.
+        unsafe { self.desk.cells.reply(&mut self.taken, lane, bytemuck::bytes_of(reply)) };
         Ok(())
     }
 

@@ -137,7 +137,20 @@ impl Block {
         element: &T,
         may_wait: bool,
     ) -> Result<(), Status> {
-        self.send_with_room(ring, slice::from_ref(element), 32, may_wait)
+        self.emit_all(ring, slice::from_ref(element), may_wait)
+    }
+
+    /// Sends one thread's elements, if there are any. A slot needs room for 32 times as many.
+    pub fn emit_all<T: Pod>(
+        &mut self,
+        ring: Handle,
+        elements: &[T],
+        may_wait: bool,
+    ) -> Result<(), Status> {
+        if elements.is_empty() {
+            return Ok(());
+        }
+        self.send_with_room(ring, elements, 32 * elements.len(), may_wait)
     }
 
     /// Sends `message`, unless the slots hold fewer than `room` elements, which covers it.

@@ -51,8 +51,10 @@ impl Block {
         let line = self.open_line(server, size_of::<Request>(), size_of::<Reply>())?;
         let Locked { cell, tag } = self.wait(true, || line.lock())??;
         let (cells, stamp) = (&line.cells, join(tag, requests.len() as u32));
+        let start = cells.shape.cell(cell);
         for (lane, request) in (0..).zip(requests) {
-            cells.write(cell, ROW_REQUESTS, lane, bytemuck::bytes_of(request));
+            // SAFETY: this block has locked the cell, and has not stamped it yet.
+            unsafe { cells.write(start + ROW_REQUESTS, lane, bytemuck::bytes_of(request)) };
         }
         cells.words.release(Edge::ASK, MAP_BODY + 8 * cell, stamp);
 
@@ -64,7 +66,8 @@ impl Block {
         });
         let replies = (0..requests.len() as u32).map(|lane| {
             let mut reply = if answered >> lane & 1 == 1 { Reply::zeroed() } else { Err(status)? };
-            cells.read(cell, ROW_REPLIES, lane, bytemuck::bytes_of_mut(&mut reply));
+            // SAFETY: the header says that the host has finished with this lane.
+            unsafe { cells.read(start + ROW_REPLIES, lane, bytemuck::bytes_of_mut(&mut reply)) };
             Ok(reply)
         });
         let (replies, has_left) = (replies.collect(), status != Status::Unanswered);
@@ -84,7 +87,7 @@ impl Block {
         let shape = CellShape { count, request, reply, first: 0 };
         Ok(Line {
             cells: Cells { words: region(fields.load(RING_MAP), shape.cell(count)), shape },
-            descriptor: region(server.0, RING_BYTES + 8 * count.div_ceil(2)),
+            descriptor: region(server.0, RING_LOCKS + 8 * count.div_ceil(2)),
         })
     }
 }
@@ -120,7 +123,7 @@ impl Line {
 
     /// Replaces a cell's lock, which is half of a word, and returns what it was.
     fn change_lock(&self, cell: usize, change: impl Fn(u32) -> u32) -> u32 {
-        let (at, shift) = (RING_BYTES + cell / 2 * 8, cell % 2 * 32);
+        let (at, shift) = (RING_LOCKS + cell / 2 * 8, cell % 2 * 32);
         let own = |word: u64| (word >> shift) as u32;
         let change = |word| word ^ u64::from(own(word) ^ change(own(word))) << shift;
         own(self.descriptor.update(Some(Edge::VACATE), at, change))

@@ -41,6 +41,23 @@ pub(crate) trait Words: Clone {
     fn update(&self, edge: Option<Edge>, at: usize, change: impl Fn(u64) -> u64) -> u64;
 }
 
+/// Words among which there are payloads, which the protocol hands from side to side.
+pub(crate) trait Payloads: Words {
+    /// Reads bytes with plain loads.
+    ///
+    /// # Safety
+    ///
+    /// The protocol gives them to the caller: nothing writes them meanwhile.
+    unsafe fn read_owned(&self, at: usize, bytes: &mut [u8]);
+
+    /// Writes bytes with plain stores.
+    ///
+    /// # Safety
+    ///
+    /// The protocol gives them to the caller: nothing else touches them meanwhile.
+    unsafe fn write_owned(&self, at: usize, bytes: &[u8]);
+}
+
 /// Words in real memory.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Region {
@@ -74,6 +91,18 @@ impl Region {
     pub fn part(&self, at: usize, len: usize) -> Self {
         assert!(at.is_multiple_of(8));
         Self { start: self.bytes(at, len).cast(), bytes: len }
+    }
+
+    /// Starts to make the cache line at `at` this processor's own. It is only a hint, so any offset
+    /// will do.
+    #[inline]
+    pub fn prefetch(&self, at: usize) {
+        let _line = self.start.as_ptr().wrapping_add(at);
+        // SAFETY: a prefetch may name any address, and an x86-64 that lacks this one ignores it.
+        #[cfg(target_arch = "x86_64")]
+        unsafe {
+            std::arch::asm!("prefetchw [{}]", in(reg) _line, options(nostack, preserves_flags));
+        }
     }
 
     #[inline]
@@ -114,5 +143,19 @@ impl Words for Region {
         let order = if edge.is_some() { AcqRel } else { Relaxed };
         let (Ok(old) | Err(old)) = self.word(at).fetch_update(order, Relaxed, |v| Some(change(v)));
         old
+    }
+}
+
+impl Payloads for Region {
+    #[inline(always)]
+    unsafe fn read_owned(&self, at: usize, bytes: &mut [u8]) {
+        // SAFETY: the range is inside the memory, and the caller owns it.
+        bytes.copy_from_slice(unsafe { self.bytes(at, bytes.len()).as_ref() });
+    }
+
+    #[inline(always)]
+    unsafe fn write_owned(&self, at: usize, bytes: &[u8]) {
+        // SAFETY: the range is inside the memory, and the caller owns it.
+        unsafe { self.bytes(at, bytes.len()).as_mut() }.copy_from_slice(bytes);
     }
 }

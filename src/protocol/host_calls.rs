@@ -6,9 +6,9 @@
 //! offset             width  only writer  what
 //! 256                8 * N  device       stamps: a tag and STAMP_ flags, above the number of lanes
 //! each cell + 0          8  host         header: a tag and HEADER_ flags, above the lanes answered
+//! its line k + 1        16  host         bytes 16 k to 16 k + 15 of a lone lane's reply, for k < 4
 //! its row k + 0        512  device       bytes 16 k to 16 k + 15 of each lane's request
 //! its row k + 512      512  host         the same of each lane's reply
-//! its row k + 1024      16  host         the same of a lone reply's early copy
 //!
 //! device                                       host
 //! lock a cell                     VACATE
@@ -24,7 +24,7 @@
 //! written where nobody reads it.
 
 use super::layout::*;
-use super::{Edge, Words};
+use super::{Edge, Payloads};
 use crate::{Error, Result};
 use std::ops::Range;
 
@@ -65,15 +65,16 @@ impl CellShape {
 
     /// What the device is told of cells that it finds at `map`: a ring's descriptor, and the locks.
     pub fn descriptor(&self, map: u64) -> Vec<u64> {
-        let mut words = vec![0; RING_BYTES / 8];
+        let mut words = vec![0; RING_LOCKS / 8];
         words[RING_MAP / 8] = map;
         words[RING_PAYLOADS / 8] = map + self.cell(0) as u64;
         words[RING_MASK / 8] = self.count as u64 - 1;
         words[RING_STRIDE / 8] = self.stride() as u64;
         words[RING_CAPACITY / 8] = self.reply as u64;
         words[RING_TYPE / 8] = (KIND_CALLS as u64) << 32 | self.request as u64;
-        words
-            .resize(words.len() + self.count.div_ceil(2), join(self.first_tag(), self.first_tag()));
+        // As long as any descriptor, for device code that takes it for another kind's.
+        let len = (words.len() + self.count.div_ceil(2)).max(RING_BYTES / 8);
+        words.resize(len, join(self.first_tag(), self.first_tag()));
         words
     }
 }
@@ -109,11 +110,21 @@ impl Record {
 #[derive(Debug)]
 pub(crate) struct Taken {
     pub cell: usize,
+    /// The cell's offset.
+    pub start: usize,
     pub lanes: Range<u32>,
     /// The phase for an early copy, if the asker wants one.
     phase: Option<bool>,
     /// What to add to the lower half of the header.
     answered: u32,
+}
+
+impl Taken {
+    /// Whether its one lane polls for an early copy of the reply.
+    #[inline]
+    pub fn is_early(&self) -> bool {
+        self.phase.is_some()
+    }
 }
 
 /// A server's mapped memory.
@@ -135,7 +146,7 @@ pub(crate) fn split(word: u64) -> (u32, u32) {
     ((word >> 32) as u32, word as u32)
 }
 
-impl<W: Words> Cells<W> {
+impl<W: Payloads> Cells<W> {
     /// Makes zeroed memory a set of free cells, and returns the record that each starts with.
     pub fn init(&self) -> Record {
         let tag = self.shape.first_tag();
@@ -161,7 +172,7 @@ impl<W: Words> Cells<W> {
         let tag = flagged & !(STAMP_LEFT as u32);
         if (tag, lanes) != (record.tag, record.lanes) {
             let is_next = (tag & !FLAGS).wrapping_sub(record.tag & !FLAGS) == TAG_STEP as u32;
-            let may_be_early = lanes == 1 && self.shape.reply <= FETCH_BYTES;
+            let may_be_early = lanes == 1 && self.shape.reply <= LONE_BYTES;
             let is_sound = (1..=LANES).contains(&lanes) && (tag & FLAGS == 0 || may_be_early);
             if !(is_next && is_sound && record.finished == record.lanes) {
                 return Err(Error::Corrupt { what: "stamp", value: stamp });
@@ -175,7 +186,8 @@ impl<W: Words> Cells<W> {
         let first = record.taken;
         record.taken = if has_left { lanes } else { lanes.min(first.saturating_add(most)) };
         let phase = (tag & STAMP_EARLY as u32 != 0).then_some(!record.phase);
-        let taken = Taken { cell, lanes: first..record.taken, phase, answered: 0 };
+        let start = self.shape.cell(cell);
+        let taken = Taken { cell, start, lanes: first..record.taken, phase, answered: 0 };
         if has_left {
             self.finish(&taken, record);
             return Err(Error::TooLate);
@@ -183,31 +195,47 @@ impl<W: Words> Cells<W> {
         Ok(Some(taken))
     }
 
-    /// Reads what a lane has in one part of a cell's rows: `ROW_REQUESTS` or `ROW_REPLIES`.
+    /// Reads what a lane has in a cell's rows. `part` is the cell's offset, plus `ROW_REQUESTS` or
+    /// `ROW_REPLIES`.
+    ///
+    /// # Safety
+    ///
+    /// The caller has the lane: the host from `take` to `finish`, and an asker at other times.
     #[inline(always)]
-    pub fn read(&self, cell: usize, part: usize, lane: u32, message: &mut [u8]) {
-        let (words, at) = (self.words.clone(), self.lane(cell, part, lane));
-        for (k, bytes) in message.chunks_mut(8).enumerate() {
-            bytes.copy_from_slice(&words.load(at + word(k)).to_le_bytes()[..bytes.len()]);
+    pub unsafe fn read(&self, part: usize, lane: u32, message: &mut [u8]) {
+        let words = self.words.clone();
+        for (row, bytes) in message.chunks_mut(16).enumerate() {
+            // SAFETY: these are the lane's bytes.
+            unsafe { words.read_owned(place(part, lane, row), bytes) };
         }
     }
 
     /// Writes what [`read`](Self::read) reads.
+    ///
+    /// # Safety
+    ///
+    /// As for `read`.
     #[inline(always)]
-    pub fn write(&self, cell: usize, part: usize, lane: u32, message: &[u8]) {
-        let (words, at) = (self.words.clone(), self.lane(cell, part, lane));
-        for (k, bytes) in message.chunks(8).enumerate() {
-            words.store(at + word(k), padded(bytes));
+    pub unsafe fn write(&self, part: usize, lane: u32, message: &[u8]) {
+        let words = self.words.clone();
+        for (row, bytes) in message.chunks(16).enumerate() {
+            // SAFETY: these are the lane's bytes.
+            unsafe { words.write_owned(place(part, lane, row), bytes) };
         }
     }
 
     /// Writes the reply for one of the lanes. It arrives with [`finish`](Self::finish).
+    ///
+    /// # Safety
+    ///
+    /// The lane is one of `taken`, which has not been finished.
     #[inline(always)]
-    pub fn reply(&self, taken: &mut Taken, lane: u32, reply: &[u8]) {
-        if let Some(phase) = taken.phase {
-            taken.answered |= self.write_early(taken.cell, phase, reply);
+    pub unsafe fn reply(&self, taken: &mut Taken, lane: u32, reply: &[u8]) {
+        match taken.phase {
+            Some(phase) => taken.answered |= self.write_early(taken.start, phase, reply),
+            // SAFETY: the caller has the lane.
+            None => unsafe { self.write(taken.start + ROW_REPLIES, lane, reply) },
         }
-        self.write(taken.cell, ROW_REPLIES, lane, reply);
         taken.answered |= 1 << lane;
     }
 
@@ -243,27 +271,24 @@ impl<W: Words> Cells<W> {
 
     /// Writes a copy that the asker may read before the header. So that it can tell this copy's words
     /// from the last one's, bit 0 of each is `phase`. Returns what the header needs to undo that.
-    #[inline(always)]
-    fn write_early(&self, cell: usize, phase: bool, reply: &[u8]) -> u32 {
-        let (at, mut undo) = (self.lane(cell, ROW_EARLY, 0), u32::from(phase) << EARLY_PHASE);
-        for (k, bytes) in reply.chunks(8).enumerate() {
-            let flip = padded(bytes) & 1 ^ u64::from(phase);
-            self.words.store(at + word(k), padded(bytes) ^ flip);
-            undo |= (flip as u32) << (EARLY_FLIPS + k);
+    #[inline]
+    fn write_early(&self, start: usize, phase: bool, reply: &[u8]) -> u32 {
+        let (words, at) = (self.words.clone(), start + CELL_EARLY);
+        let mut parts = reply.chunks(8).map(padded);
+        let mut undo = if phase { 0xFF << EARLY_PHASES } else { 0 };
+        for k in 0..LONE_BYTES / 8 {
+            let part = parts.next().unwrap_or(0);
+            words.store(at + k / 2 * LINE_BYTES + k % 2 * 8, part & !1 | u64::from(phase));
+            undo |= (part as u32 & 1) << (EARLY_BITS + k);
         }
         undo
     }
-
-    #[inline]
-    fn lane(&self, cell: usize, part: usize, lane: u32) -> usize {
-        self.shape.cell(cell) + CELL_ROWS + part + 16 * lane as usize
-    }
 }
 
-/// How far word `k` of a lane is from its first: each row has two.
+/// The offset of the 16 bytes that a lane has in one row.
 #[inline]
-fn word(k: usize) -> usize {
-    k / 2 * ROW_BYTES + k % 2 * 8
+fn place(part: usize, lane: u32, row: usize) -> usize {
+    part + CELL_ROWS + row * ROW_BYTES + 16 * lane as usize
 }
 
 /// Up to eight bytes, as a word.

@@ -50,8 +50,11 @@ constants! {
     RING_FREED = 200;
     RING_CLOSERS = 208;
     RING_READ_AT = 216;
-    /// The call loop's hold, which it keeps from one launch to the next.
+    /// How long a first poll is held back, by the call loop or a lone asker.
     RING_HOLD = 224;
+    /// A server's locks, of 32 bits each. The first has a place that no other kind of ring uses, and
+    /// the others go on over the marks and beyond.
+    RING_LOCKS = 248;
     /// A bit for each block that has been counted in RING_CLOSERS.
     RING_CLOSER_MARKS = 256;
     /// More blocks than any GPU holds at once, and so than any grid that parks has.
@@ -64,16 +67,15 @@ constants! {
     KIND_WORDS_OUT = 4;
     KIND_CALLS = 5;
 
-    // A cell for calls to the host: a header, and rows. See `host_calls`.
-    CELL_ROWS = LINE_BYTES;
+    // A cell for calls to the host: a header, an early copy, and rows. See `host_calls`.
+    CELL_EARLY = LINE_BYTES;
+    CELL_ROWS = CELL_EARLY + LONE_BYTES / 16 * LINE_BYTES;
     ROW_REQUESTS = 0;
     ROW_REPLIES = 512;
-    /// One thread's reads of one line take turns, so each part of an early copy has a line to itself.
-    ROW_EARLY = 1024;
-    ROW_BYTES = ROW_EARLY + LINE_BYTES;
+    ROW_BYTES = 1024;
     // A cell's tags go up in these steps. The two bits below are flags, by the word that they are in.
     TAG_STEP = 4;
-    /// The asker wants an early copy of its reply.
+    /// The asker wants its reply as an early copy.
     STAMP_EARLY = 1;
     /// The askers have given up.
     STAMP_LEFT = 2;
@@ -84,13 +86,19 @@ constants! {
     LOCK_HELD = 1;
     /// The last askers gave up before the host had settled their call.
     LOCK_LEFT = 2;
-    /// How much of a reply a thread reads at once, and so the largest that can have an early copy.
-    FETCH_BYTES = 64;
-    /// How many askers at a time can have one.
-    EARLY_ASKERS = 4;
-    // Where the lower half of a header has an early copy's phase, and the first of its flips.
-    EARLY_PHASE = 1;
-    EARLY_FLIPS = 2;
+    /// The longest request and reply for the short cut of `ptx/lone_call.ptx`.
+    LONE_BYTES = 64;
+    /// How many askers at a time can take it, since each reads five lines a poll.
+    LONE_ASKERS = 4;
+    /// How many such polls an asker makes before it waits in the plain way.
+    LONE_POLLS = 4;
+    // How its hold changes after a miss and after a hit, and the most that it lasts, in clock cycles.
+    HOLD_PENALTY = 96;
+    HOLD_REWARD = 8;
+    LONGEST_HOLD = 2048;
+    // Where a header has a bit for each word of an early copy: its phase, and its true bit 0.
+    EARLY_PHASES = 8;
+    EARLY_BITS = 16;
     /// An asker sleeps this long between two polls for each other asker, and for at most 1 ms.
     PAUSE_NS = 128;
     MOST_PAUSES = 1_000_000 / PAUSE_NS;
@@ -99,6 +107,12 @@ constants! {
     ORDER_ADDRESS = 0;
     ORDER_LENGTH = 8;
     ORDER_BYTES = 16;
+
+    // The struct that `pinring_find_unit` returns.
+    UNIT_IN_SLOT = 0;
+    UNIT_ON_DEVICE = 8;
+    UNIT_LENGTH = 16;
+    UNIT_BYTES = 24;
 
     // A kernel's mapped words. See `life`.
     LIFE_STOP = 0;
@@ -133,6 +147,12 @@ constants! {
     GRID_BYTES = 128;
     /// How often a block reads the stop word and compares notes with the other blocks.
     CHECK_PERIOD_NS = 64_000;
+    /// The most slots that the stream loop takes at once.
+    STREAM_WINDOW = 128;
+    STREAM_LENGTHS = STREAM_WINDOW + 1;
+    // What that loop has in place of a slot's length, if the slot has not come, or never will.
+    LENGTH_MISSING = 0xFFFF_FFFF;
+    LENGTH_ENDED = 0xFFFF_FFFE;
     /// After how many clock cycles the stream loop cuts a batch short: some 200 µs.
     BATCH_CYCLES = 350_000;
     /// A launch asks for a successor when one part in this many of GRID_LEASE is left.
@@ -196,8 +216,9 @@ constants! {
     SWAP_FLAG = 0x8000_0000;
     /// How many blocks a pool has beside its workers: the poller and the collector.
     POOL_HELPERS = 2;
-    /// How many bytes of input a worker fetches at once, at most.
-    POOL_RUN_BYTES = 32 << 10;
+    /// How much input a stream handler's block fetches at once, alone or in a pool. Of much more,
+    /// the cache would drop a part before the handler came to it.
+    WARM_BYTES = 32 << 10;
     /// The bit that is flipped in the tag of a done word while it holds the message's length.
     POOL_LENGTH_FLAG = 0x4000_0000;
     /// How many results the collector publishes at once, at most.

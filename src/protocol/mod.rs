@@ -22,5 +22,5 @@ pub(crate) mod slots;
 pub(crate) mod tickets;
 pub(crate) mod words;
 
-pub(crate) use atomics::{Edge, Region, Words};
+pub(crate) use atomics::{Edge, Payloads, Region, Words};
 pub(crate) use ring::{Kind, Producer, Ring, Shape};

@@ -10,7 +10,7 @@ use crate::{Error, Result};
 use std::ops::Range;
 
 /// The device memory that an upload has yet to give to a slot.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Target(pub Range<u64>);
 
 impl Target {

@@ -202,6 +202,7 @@ impl Kernel {
     }
 
     /// The context that it belongs to.
+    #[inline]
     pub fn context(&self) -> &Context {
         self.0.stream.context()
     }

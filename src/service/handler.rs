@@ -3,7 +3,7 @@
 use crate::ends::word_shape;
 use crate::memory::{DeviceMemory, read_device};
 use crate::protocol::Kind;
-use crate::protocol::layout::{CALL_COPIES, CALL_POLLERS};
+use crate::protocol::layout::{CALL_COPIES, CALL_POLLERS, WARM_BYTES};
 use crate::{
     Caller, DeviceBuffer, Error, Function, Grid, Kernel, Module, Options, Receiver, Result, Sender,
     Slots, ptx,
@@ -133,7 +133,7 @@ impl Handler {
     ) -> Result<(Sender<In>, Receiver<Out>)> {
         let stride = input.shape::<In>(Kind::SlotsIn)?.stride;
         // At most half of the ring, so that the host fills the other half meanwhile.
-        let (batch, cached) = (input.count.div_ceil(2), self.cached_bytes().div_ceil(stride));
+        let (batch, cached) = (input.count.div_ceil(2), WARM_BYTES.div_ceil(stride));
         let (kernel, state) = self.kernel()?;
         let (sender, receiver) = (kernel.sender(input)?, kernel.receiver(output)?);
         let args = (sender.handle(), receiver.handle(), state, batch as u32, cached as u32);
@@ -149,14 +149,6 @@ impl Handler {
         kernel.context().check_same(memory.context())?;
         kernel.lend(Some(Box::new(memory.clone())))?;
         Ok((kernel, *address))
-    }
-
-    /// How much of its input the stream loop fetches at once: half of what shared memory leaves of a
-    /// multiprocessor's cache, which is 256 KiB on Hopper and no less than 96 KiB elsewhere.
-    fn cached_bytes(&self) -> usize {
-        let is_hopper = self.module.context().device().capability.0 == 9;
-        let cache: usize = if is_hopper { 256 << 10 } else { 96 << 10 };
-        (cache.saturating_sub(self.shared_bytes as usize) / 2).max(1)
     }
 
     /// The blocks of a loop wait for each other, so several are launched cooperatively.

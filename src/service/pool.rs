@@ -1,7 +1,7 @@
 //! Pools: many blocks run a stream handler on one ring.
 
 use crate::memory::User;
-use crate::protocol::layout::{POOL_HELPERS, POOL_RUN_BYTES};
+use crate::protocol::layout::{POOL_HELPERS, WARM_BYTES};
 use crate::protocol::{Kind, boards};
 use crate::{Error, Handler, Receiver, Result, Sender, Slots, ptx};
 use bytemuck::Pod;
@@ -57,7 +57,7 @@ impl Handler {
         let board = boards::pool(kernel.first_position(), &to);
         let board = kernel.context().buffer_for(User::Ring, &board)?;
         let staging = kernel.context().zeros_for::<u8>(User::Ring, to.count * to.stride)?;
-        let longest_run = (POOL_RUN_BYTES / from.stride).clamp(1, 32) as u32;
+        let longest_run = (WARM_BYTES / from.stride).clamp(1, 32) as u32;
         let args = (
             sender.handle(),
             receiver.handle(),

@@ -209,9 +209,12 @@ impl Route for Target {
         element: usize,
     ) -> Result<()> {
         check_room(self, lengths.iter().sum(), element)?;
+        // On copies, which stay in registers.
+        let (mut target, Producer { ring, position, .. }) = (self.clone(), producer.clone());
         for (len, ahead) in lengths.iter().zip(0..) {
-            self.assign(&producer.ring, producer.position.wrapping_add(ahead), len * element);
+            target.assign(&ring, position.wrapping_add(ahead), len * element);
         }
+        *self = target;
         Ok(())
     }
 }

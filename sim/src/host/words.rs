@@ -4,7 +4,7 @@ use super::Sim;
 use crate::Site;
 use crate::failure::Fault;
 use crate::memory::{Home, Memory, Operation, Order, Place};
-use crate::protocol::{Edge, Words};
+use crate::protocol::{Edge, Payloads, Words};
 use bytemuck::Pod;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -198,5 +198,17 @@ impl Words for Buffer {
         let order = if edge.is_some() { Order::AcqRel } else { Order::Relaxed };
         self.sim
             .perform(order, |memory, update| memory.update(update, self.word(at), false, change))
+    }
+}
+
+impl Payloads for Buffer {
+    #[track_caller]
+    unsafe fn read_owned(&self, at: usize, bytes: &mut [u8]) {
+        bytes.copy_from_slice(&self.read(at, bytes.len()));
+    }
+
+    #[track_caller]
+    unsafe fn write_owned(&self, at: usize, bytes: &[u8]) {
+        self.write(at, bytes);
     }
 }

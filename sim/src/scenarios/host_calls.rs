@@ -68,11 +68,11 @@ impl Server {
     fn answer(&self, mut taken: Taken, mut answer: impl FnMut(Vec<u8>) -> Option<Vec<u8>>) -> bool {
         for lane in taken.lanes.clone() {
             let mut request = vec![0; self.cells.shape.request];
-            self.cells.read(taken.cell, ROW_REQUESTS, lane, &mut request);
-            // A plain store shows up as a race if some earlier asker may still read this place.
-            let place = self.cells.shape.cell(taken.cell) + CELL_ROWS + ROW_REPLIES;
-            self.cells.words.write(place + 16 * lane as usize, &[u64::MAX]);
-            answer(request).inspect(|reply| self.cells.reply(&mut taken, lane, reply));
+            // SAFETY: simulated memory is safe, and reports a race.
+            unsafe {
+                self.cells.read(taken.start + ROW_REQUESTS, lane, &mut request);
+                answer(request).inspect(|reply| self.cells.reply(&mut taken, lane, reply));
+            }
         }
         self.locked(taken.cell, |record| self.cells.finish(&taken, record))
     }
@@ -112,7 +112,7 @@ impl Quiz {
         [blocks, threads, rounds]: [u32; 3],
     ) -> Rc<Self> {
         let kernel = Kernel::new(sim, Lifetime { timeout, ..Lifetime::STAYS });
-        let sizes = [sim.pick(&[1, 8, 17, 128]), sim.pick(&[1, 8, 20, 64, 65, 128])];
+        let sizes = [sim.pick(&[1, 8, 17, 40, 64, 128]), sim.pick(&[1, 8, 20, 64, 65, 128])];
         let first = Server::new(&kernel, cells[0], sizes);
         let second =
             cells.get(1).map_or(first.clone(), |&count| Server::new(&kernel, count, sizes));

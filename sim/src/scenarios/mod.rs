@@ -51,6 +51,7 @@ pub static SCENARIOS: &[Scenario] = &[
     scenario("block_producers", 600, producers::blocks),
     scenario("emit", 600, producers::emit),
     scenario("emit_divergent", 300, producers::emit_divergent),
+    scenario("emit_all", 100, producers::emit_all),
     scenario("emit_sizes", 150, producers::emit_sizes),
     scenario("grid_close", 600, producers::grid_close),
     Scenario {
@@ -98,6 +99,7 @@ pub static SCENARIOS: &[Scenario] = &[
     scenario("wide_block", 400, wide::block),
     scenario("wide_grid", 400, wide::grid),
     Scenario { provokes: Some(Kind::Trap), ..scenario("lost_block", 1, wide::lost_block) },
+    scenario("transfer_refused", 20, transfers::refused),
     scenario("upload", 300, transfers::upload),
     scenario("download", 600, transfers::download),
     scenario("backlog", 60, life::backlog),

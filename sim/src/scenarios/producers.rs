@@ -33,7 +33,9 @@ impl Ledger {
             assert_eq!(sequence, tickets.len() as u64);
             assert_eq!(check, numbers.rotate_left(32).wrapping_mul(0x9E37_79B9_7F4A_7C15));
             // Updates happen here in the order of execution. A GPU owes them only causality order.
-            let follows = |&last| receiver.descriptor.orders_updates(RING_POSITION, last, ticket);
+            let follows = |&last| {
+                last == ticket || receiver.descriptor.orders_updates(RING_POSITION, last, ticket)
+            };
             assert!(tickets.last().is_none_or(follows), "nothing orders a producer's tickets");
             tickets.push(ticket);
         }
@@ -104,6 +106,26 @@ pub fn emit_divergent(sim: &Sim, build: &Build) {
         assert_eq!(tally, [received, status as u32]);
         assert!(received == attempts || may_wait == 0);
     }
+}
+
+/// Lanes emit different numbers of events at once, and each block has one of three rings.
+pub fn emit_all(sim: &Sim, build: &Build) {
+    let (kernel, shape) =
+        (Kernel::new(sim, Lifetime::STAYS), ends::slots(sim, Kind::SlotsOut, 96, 16));
+    let rings = [(); 3].map(|()| Receiver::new(&kernel, shape));
+    let program = build.program(suite_kernel("emit_to_readers"));
+    let arguments = [&rings.each_ref().map(Receiver::handle)[..], &[4]].concat();
+    kernel.launch(Launch::new(&program, 2, 6, &arguments));
+    let read = |(block, mut ring)| {
+        beside(sim, move || {
+            let mut ledger = Ledger::new(12);
+            ledger.take_until_closed(&mut ring);
+            let expected = (0..12).map(|producer| if producer / 6 == block { 6 } else { 0 });
+            assert_eq!(ledger.counts(), expected.collect::<Vec<_>>());
+        })
+    };
+    (0..).zip(rings).map(read).collect::<Vec<_>>().into_iter().for_each(|finish| finish());
+    kernel.end();
 }
 
 /// Neighbouring lanes emit on three rings, whose sizes are copied in three ways.

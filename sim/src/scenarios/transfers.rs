@@ -2,11 +2,14 @@
 
 use super::ends::{self, Receiver, Sender};
 use super::kernel::{Kernel, Lifetime};
+use super::statuses::expect_refusal;
 use super::traffic::beside;
+use crate::protocol::layout::{GRID_VERSION, LAYOUT_VERSION};
 use crate::protocol::orders::{Orders, Target};
 use crate::protocol::{Kind, Ring, Shape};
 use crate::shipped::{Build, Code};
 use crate::{Buffer, Launch, Sim};
+use std::slice;
 
 fn any_shape(sim: &Sim, kind: Kind) -> Shape {
     let (count, sharers) = sim.pick(&[(1, 1), (2, 1), (4, 1), (8, 1), (2, 2), (8, 2), (4, 3)]);
@@ -103,4 +106,22 @@ pub fn download(sim: &Sim, build: &Build) {
         .map(|(mut receiver, mut orders)| beside(sim, move || fetch(&mut receiver, &mut orders)));
     lanes.collect::<Vec<_>>().into_iter().for_each(|finish| finish());
     kernel.end();
+}
+
+/// A transfer kernel of another layout version touches no ring.
+pub fn refused(sim: &Sim, build: &Build) {
+    let kernel = Kernel::new(sim, Lifetime::of_own_loop(sim));
+    kernel.descriptor.write(GRID_VERSION, &[LAYOUT_VERSION + 1]);
+    let mut sender = Sender::new(&kernel, any_shape(sim, Kind::SlotsIn));
+    sender.send(&[]).unwrap();
+    let ring = sender.producer.ring;
+    launch(
+        &kernel,
+        build,
+        sim.pick(&["pinring_upload", "pinring_download"]),
+        slice::from_ref(&ring),
+        32,
+    );
+    expect_refusal(&kernel, "version", [LAYOUT_VERSION + 1, LAYOUT_VERSION]);
+    assert!(ring.has_backlog());
 }

@@ -13,6 +13,8 @@ pub fn cases() -> Vec<Case> {
         tries_race_with_the_reader,
         giving_up_leaves_no_hole,
         lanes_choose_their_ring.gpu_only(),
+        several_at_a_time_reach_several_readers,
+        several_at_a_time_need_room_for_a_warp,
         a_slot_without_room_for_a_warp_is_refused,
         one_element_needs_room_for_a_warp_too,
     ]
@@ -244,5 +246,64 @@ fn one_element_needs_room_for_a_warp_too(rig: &Rig) -> Outcome {
     // SAFETY: these are its parameters, and the one thread's tally is kept.
     unsafe { kernel.launch(&function, Grid::new(1, 1), args) }?;
     assert_mismatch(kernel.join(PATIENCE), "room", (31 * 16, 32 * 16));
+    Ok(())
+}
+
+/// Launches `emit_to_readers` in 7 blocks of 40 threads, on slots with room for `len` events.
+fn start_readers(rig: &Rig, len: usize, rounds: u32) -> Result<[Receiver<Event>; 3]> {
+    let stand_in = |block: &mut Block, (life, rings, rounds): (Life, [Handle; 3], u32)| {
+        block.enter(life)?;
+        let index = block.index()[0];
+        for producer in index * 40..(index + 1) * 40 {
+            let mut events = (0..).map(|sequence| event(producer, sequence));
+            for count in (0..rounds).map(|round| (producer + round) as usize % 4) {
+                let events: Vec<_> = events.by_ref().take(count).collect();
+                block.emit_all(rings[index as usize % 3], &events, true)?;
+            }
+        }
+        rings.into_iter().for_each(|ring| block.grid_close(ring));
+        Ok(())
+    };
+    // SAFETY: the stand-in has the kernel's parameters.
+    let (gpu, function) = unsafe { whole(rig, "emit_to_readers", stand_in) }?;
+    let kernel = gpu.kernel(ONCE.first_position(NEAR_WRAP))?;
+    assert!(matches!(
+        kernel.receivers::<u8, 0>(Slots { count: 8, len }),
+        Err(Error::TooSmall { .. })
+    ));
+    let rings = kernel.receivers(Slots { count: 8, len })?;
+    let args = (rings.each_ref().map(Receiver::handle), rounds);
+    // SAFETY: these are the kernel's parameters, and it reaches only its rings.
+    unsafe { kernel.launch(&function, Grid::new(7, 40), args) }.map(|()| rings)
+}
+
+fn several_at_a_time_reach_several_readers(rig: &Rig) -> Outcome {
+    let read = |index, ring: &mut Receiver<Event>| {
+        let mut received = [0; 7 * 40];
+        let mut check = |found: &Event| {
+            let next = &mut received[found.producer as usize];
+            assert_eq!(*found, event(found.producer, *next));
+            *next += 1;
+        };
+        ring.for_each(|events| events.iter().for_each(&mut check)).unwrap();
+        // Each four rounds have six events.
+        assert_eq!(received, std::array::from_fn(|k| if k / 40 % 3 == index { 60 } else { 0 }));
+    };
+    let mut rings = start_readers(rig, 3 * 32, 40)?;
+    thread::scope(|threads| {
+        for (index, ring) in rings.iter_mut().enumerate() {
+            threads.spawn(move || read(index, ring));
+        }
+    });
+    Ok(())
+}
+
+fn several_at_a_time_need_room_for_a_warp(rig: &Rig) -> Outcome {
+    let [mut ring, ..] = start_readers(rig, 3 * 32 - 1, 1)?;
+    let refusal = ring.for_each(|_| ());
+    assert!(
+        matches!(refusal, Err(Error::Mismatch { host: 1520, device: 1536, .. })),
+        "{refusal:?}"
+    );
     Ok(())
 }

@@ -107,6 +107,20 @@ KERNEL emit_events(Life life, SlotsOut<Event> out, View<Tally> tallies, u32 atte
     out.grid_close();
 }
 
+// Each thread sends 0, 1, 2 or 3 numbered events in each of `rounds`, to its block's ring of three.
+KERNEL emit_to_readers(Life life, SlotsOutSet<Event, 3> readers, u32 rounds) {
+    if (!life.enter()) return;
+    u32 producer = blockIdx.x * blockDim.x + threadIdx.x, sent = 0;
+#pragma unroll 1
+    for (u32 round = 0; round < rounds; round++) {
+        Event events[3];
+        for (u32 k = 0; k < 3; k++) events[k] = {producer, sent + k, (u64(producer) << 32 | sent + k) * 0x9E3779B97F4A7C15};
+        u32 count = (producer + round) % 4;
+        if (readers.own().emit_all(events, count) == Status::Done) sent += count;
+    }
+    readers.grid_close();
+}
+
 // One block. Neighbouring lanes emit on different rings, whose sizes take different ways of copying.
 KERNEL emit_sizes(Life life, u64 bytes, u64 words, u64 wide) {
     if (!life.enter()) return;
