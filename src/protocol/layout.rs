@@ -52,14 +52,14 @@ constants! {
     RING_READ_AT = 216;
     /// How long a first poll is held back, by the call loop or a lone asker.
     RING_HOLD = 224;
-    /// A server's locks, of 32 bits each. The first has a place that no other kind of ring uses, and
-    /// the others go on over the marks and beyond.
-    RING_LOCKS = 248;
     /// A bit for each block that has been counted in RING_CLOSERS.
     RING_CLOSER_MARKS = 256;
     /// More blocks than any GPU holds at once, and so than any grid that parks has.
     MARKED_BLOCKS = 8192;
-    RING_BYTES = RING_CLOSER_MARKS + MARKED_BLOCKS / 8;
+    /// A server's locks, of 32 bits each. Every descriptor has room for the first, which an asker
+    /// tries before it knows the kind.
+    RING_LOCKS = RING_CLOSER_MARKS + MARKED_BLOCKS / 8;
+    RING_BYTES = RING_LOCKS + LINE_BYTES;
 
     KIND_SLOTS_IN = 1;
     KIND_SLOTS_OUT = 2;

@@ -19,7 +19,7 @@
 //! can name a new state for the handler. It then flips `SWAP_FLAG` in that request's tags.
 
 use super::layout::{MAP_HEAD, ORDER_ADDRESS, SWAP_FLAG, WORD_MESSAGE_BYTES};
-use super::{Edge, Producer, Ring, Shape, Words};
+use super::{Edge, Producer, Region, Ring, Shape, Words};
 use crate::{Error, Result};
 use bytemuck::Pod;
 
@@ -69,18 +69,6 @@ impl<W: Words> Ring<W> {
             swapping(position)
         });
         self.write_cell(form, request, Carry::EarlierWrites);
-    }
-
-    /// Makes the lines of the cell of `position` this processor's own ahead of time, by storing what
-    /// they hold already. The write that follows then reaches the device about 50 ns sooner.
-    #[inline]
-    pub fn touch_cell(&self, position: u64, message_bytes: usize) {
-        for copy in 0..self.shape.copies {
-            let cell = self.shape.payload(position) + copy * self.shape.copy_stride;
-            for at in (cell..cell + 2 * message_bytes).step_by(64) {
-                self.words.store(at, self.words.load(at));
-            }
-        }
     }
 
     /// Fills `message` from one copy of the cell of `position`, and says whether all of it has come.
@@ -133,6 +121,18 @@ impl<W: Words> Ring<W> {
     #[inline]
     pub fn free_cells(&self, head: u64) {
         self.words.store(MAP_HEAD, head);
+    }
+}
+
+impl Ring<Region> {
+    /// Makes the lines of the cell of `position` this processor's own ahead of time. The write that
+    /// follows then reaches the device about 50 ns sooner.
+    #[inline]
+    pub fn prefetch_cell(&self, position: u64, message_bytes: usize) {
+        for copy in 0..self.shape.copies {
+            let cell = self.shape.payload(position) + copy * self.shape.copy_stride;
+            (cell..cell + 2 * message_bytes).step_by(64).for_each(|at| self.words.prefetch(at));
+        }
     }
 }
 

@@ -99,10 +99,9 @@ impl<Request: Pod, Reply: Pod> Caller<Request, Reply> {
         );
         self.sent = self.sent.wrapping_add(1);
         self.kernel().notify()?;
-        // A cell that is still in flight is left alone: a relaxed store would cut its release off.
-        // Touching a long one gains nothing.
+        // A long cell gains nothing from this, and one that is in flight is still being polled.
         if request.len() <= WORD_MESSAGE_BYTES && self.in_flight() < ring.shape.count {
-            ring.touch_cell(self.sent, request.len());
+            ring.prefetch_cell(self.sent, request.len());
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use super::copier::Direction;
 use crate::driver::lock;
-use crate::{Context, Copier, DeviceBuffer, Result};
+use crate::{Context, Copier, DeviceBuffer, Error, Result};
 use bytemuck::Pod;
 use std::sync::Mutex;
 
@@ -32,9 +32,9 @@ impl Context {
     /// slices add up to enough to repay that. They pin at most 16 MiB for each direction, and are
     /// freed when the last clone and handle of the context is dropped.
     ///
-    /// A call never waits for those rings. If another thread has them, or
-    /// [`while_parked`](Self::while_parked) keeps their kernel off the GPU, the driver makes the
-    /// copy, or a very large slice gets rings for that call alone.
+    /// If another thread has those rings, or [`while_parked`](Self::while_parked) already keeps their
+    /// kernel off the GPU, the driver makes the copy, or a very large slice gets rings for that call
+    /// alone. The driver also makes it if there is no memory for rings.
     ///
     /// The copy starts at once, so synchronize any stream that is still working on the buffer first.
     ///
@@ -50,7 +50,8 @@ impl Context {
     /// # Errors
     ///
     /// A range outside the buffer, or a buffer of another context, is refused with nothing copied.
-    /// After any other error, part of the range may have been written.
+    /// After any other error, part of the range may have been written. If the driver fails so badly
+    /// that it cannot say whether its copy has ended, the rest may still be.
     pub fn upload_slice<T: Pod>(
         &self,
         from: &[T],
@@ -58,12 +59,9 @@ impl Context {
         offset: usize,
     ) -> Result<()> {
         self.check_range(to, offset, from.len())?;
-        match self.take_copier(Direction::Up, bytemuck::cast_slice(from))? {
-            Some(copier) => {
-                self.use_and_keep(Direction::Up, copier, |it| it.upload(from, to, offset))
-            }
-            None => to.write_directly(offset, from),
-        }
+        let copier = self.take_copier(Direction::Up, bytemuck::cast_slice(from))?;
+        self.use_and_keep(Direction::Up, copier, |it| it.upload(from, to, offset))
+            .unwrap_or_else(|| to.write_directly(offset, from))
     }
 
     /// Fills `to` from element `offset` of `from`. It works as [`upload_slice`](Self::upload_slice)
@@ -78,12 +76,9 @@ impl Context {
         to: &mut [T],
     ) -> Result<()> {
         self.check_range(from, offset, to.len())?;
-        match self.take_copier(Direction::Down, bytemuck::cast_slice(to))? {
-            Some(copier) => {
-                self.use_and_keep(Direction::Down, copier, |it| it.download(from, offset, to))
-            }
-            None => from.read_directly(offset, to),
-        }
+        let copier = self.take_copier(Direction::Down, bytemuck::cast_slice(to))?;
+        self.use_and_keep(Direction::Down, copier, |it| it.download(from, offset, to))
+            .unwrap_or_else(|| from.read_directly(offset, to))
     }
 
     fn check_range<T: Pod>(
@@ -112,21 +107,22 @@ impl Context {
         Ok(kept.or_else(|| (repaying >= BYTES_TO_REPAY_RINGS).then(|| self.bare().copier())))
     }
 
-    /// Keeps `copier` after `work`, unless the context has another by then. One that has failed
-    /// makes new rings when it is next used.
+    /// Runs `work`, and keeps `copier` unless the context has another by then. One that has failed
+    /// makes new rings when it is next used. `None` if there is no copier, or no memory for its rings.
     fn use_and_keep(
         &self,
         direction: Direction,
-        mut copier: Copier,
+        copier: Option<Copier>,
         work: impl FnOnce(&mut Copier) -> Result<()>,
-    ) -> Result<()> {
+    ) -> Option<Result<()>> {
+        let mut copier = copier?;
         let result = work(&mut copier);
         // The lock is released before an extra copier is dropped, which waits for its kernel.
         let mut place = lock(self.place(direction));
         if place.copier.is_none() {
             place.copier = Some(copier);
         }
-        result
+        Some(result).filter(|result| !matches!(result, Err(Error::Alloc { .. })))
     }
 
     fn place(&self, direction: Direction) -> &Mutex<Place> {

@@ -9,10 +9,15 @@ const WARMING: &str = "The lane only decides which sectors are fetched ahead of 
 /// A mutant's name, and why it changes nothing that the memory model promises.
 pub const HARMLESS: &[(&str, &str)] = &[
     (
-        "pinring_stream_loop WAIT: delete `bar.warp.sync %lanes`",
-        "Lane 0 fences, and itself reads the first stamp, the head and the closing word, which \
-         decide whether the last look found nothing. Another lane's stale stamp only shortens a \
-         batch.",
+        "pinring_call_host BACK_OUT: halve the mask of `and.b32 %index, %turn, %mask`",
+        "Any cell will do for the second try, and the plain way still reaches all of them.",
+    ),
+    (
+        "pinring_call_host NOT_YET: .relaxed for .release in \
+         `st.release.gpu.global.u32 [%lock_at + RING_LOCKS], %tag` [VACATE]",
+        "The cell's next asker acquires the header, which covers the request. The release only keeps \
+         the store that marks the stamp as left before that asker's stamp, and here two stores to one \
+         word always keep the order in which they ran.",
     ),
     (
         "pinring_stream_loop WARM: delete `@%is_cold bar.sync 0`",
@@ -61,7 +66,7 @@ pub const HARMLESS: &[(&str, &str)] = &[
     ),
     (
         "pinring_stream_loop HAND_OVER: drop .relaxed.cta from \
-         `@%is_first st.relaxed.cta.shared.u32 [pinring_is_busy], 1`",
+         `st.relaxed.cta.shared.u32 [pinring_is_busy], 1`",
         ONE_THREAD,
     ),
 ];

@@ -60,9 +60,6 @@ impl Caller {
         producer.ring.write_request(producer.position, request, new_state);
         producer.position = producer.position.wrapping_add(1);
         self.requests.kernel.notify().unwrap();
-        if self.room() > 0 {
-            self.requests.producer.ring.touch_cell(self.requests.producer.position, request.len());
-        }
     }
 
     /// Makes `count` calls, any number at once. `make` gives the request of each and its new state,

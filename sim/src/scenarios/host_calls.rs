@@ -109,10 +109,21 @@ impl Quiz {
         build: &Build,
         timeout: u64,
         cells: &[usize],
+        launch: [u32; 3],
+    ) -> Rc<Self> {
+        let sizes = [sim.pick(&[1, 8, 17, 40, 64, 128]), sim.pick(&[1, 8, 20, 64, 65, 128])];
+        Self::of_sizes(sim, build, timeout, cells, launch, sizes)
+    }
+
+    fn of_sizes(
+        sim: &Sim,
+        build: &Build,
+        timeout: u64,
+        cells: &[usize],
         [blocks, threads, rounds]: [u32; 3],
+        sizes: [usize; 2],
     ) -> Rc<Self> {
         let kernel = Kernel::new(sim, Lifetime { timeout, ..Lifetime::STAYS });
-        let sizes = [sim.pick(&[1, 8, 17, 40, 64, 128]), sim.pick(&[1, 8, 20, 64, 65, 128])];
         let first = Server::new(&kernel, cells[0], sizes);
         let second =
             cells.get(1).map_or(first.clone(), |&count| Server::new(&kernel, count, sizes));
@@ -238,6 +249,32 @@ pub fn revived(sim: &Sim, build: &Build) {
     assert_eq!(quiz.serve(server, || ()), 0);
     quiz.check(|verdict, status| verdict.is_none() && status == STATUS_TIMED_OUT);
     assert!(quiz.replies.borrow().keys().eq(&[1]), "only the second call is served");
+}
+
+/// A lone asker takes the short cut, and gets its first cell back after a timeout there.
+pub fn short_cut(sim: &Sim, build: &Build) {
+    let quiz = Quiz::of_sizes(sim, build, 400_000, &[2], [1, 1, 5], [8, 8]);
+    let server = &quiz.servers[0];
+    sim.wait(|| (server.cells.stamp(0) >> 32 & STAMP_LEFT as u64 != 0).then_some(()));
+    let mut last = None;
+    while let Some(taken) = server.take() {
+        // The host has come by the first cell before any later call is answered.
+        server.locked(0, |record| server.cells.take(0, record, 0).ok());
+        last = Some((taken.cell, taken.is_early()));
+        quiz.answer(server, taken);
+    }
+    assert_eq!(last, Some((0, true)));
+    quiz.check(|verdict, status| verdict.is_none() && status == STATUS_TIMED_OUT);
+}
+
+/// Once a thread knows of a stop, it asks no more, however quick the server would be.
+pub fn stopped_asks_no_more(sim: &Sim, build: &Build) {
+    let quiz = Quiz::of_sizes(sim, build, AGES, &[4], [1, 1, 4], [8, 8]);
+    let server = &quiz.servers[0];
+    let (_held, stamps) = (server.take(), || [1, 2, 3].map(|cell| server.cells.stamp(cell)));
+    let before = stamps();
+    quiz.check(|_, status| status == STATUS_PARK);
+    assert_eq!(stamps(), before);
 }
 
 /// The server goes away. What it has answered still arrives.

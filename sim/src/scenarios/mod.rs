@@ -70,6 +70,8 @@ pub static SCENARIOS: &[Scenario] = &[
     scenario("host_calls_all_held", 10, host_calls::all_held),
     scenario("host_calls_crowded", 5, host_calls::crowded),
     scenario("host_calls_revived", 10, host_calls::revived),
+    scenario("host_calls_short_cut", 30, host_calls::short_cut),
+    scenario("host_calls_no_more", 30, host_calls::stopped_asks_no_more),
     scenario("host_calls_shut", 150, host_calls::shut),
     scenario("host_calls_stopped", 40, host_calls::stopped),
     scenario("host_calls_stopped_at_once", 10000, host_calls::stopped_at_once),

@@ -58,6 +58,8 @@ impl Lane {
     /// Makes all the exchanges. Then the reader goes away, and the writer must be told.
     pub fn abandon_after(self, sim: &Sim, exchanges: &[Exchange]) {
         let Self { mut sender, receiver } = self.start(sim, exchanges)();
+        // With two more in a small ring, the loop is already looking for room when the reader goes.
+        (0..sim.below(3)).for_each(|_| sender.send(&exchanges[0].0).unwrap());
         receiver.abandon();
         let error = (0..=16).find_map(|_| sender.send(&exchanges[0].0).err());
         assert!(matches!(error, Some(Error::Disconnected | Error::Exited)), "{error:?}");

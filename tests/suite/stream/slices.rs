@@ -207,15 +207,16 @@ fn a_failure_does_not_outlast_its_call(rig: &Rig) -> Outcome {
     let (monitor, gpu) = warm(rig)?;
     let (mut data, mut buffer) = (vec![7u8; LARGE], gpu.zeros(LARGE)?);
     gpu.while_parked(|| ())?;
-    // First the kept rings fail, and then the making of new ones.
-    for call in ["cuLaunchKernel", "cuMemHostAlloc"] {
-        monitor.fail_every(call, CUDA_ERROR_UNKNOWN);
-        let up = gpu.upload_slice(&data, &mut buffer, 0);
-        for result in [up, gpu.download_slice(&buffer, 0, &mut data)] {
-            assert!(result.is_err_and(|error| error.to_string().contains(call)), "{call}");
-        }
-        monitor.stop_failing();
+    monitor.fail_every("cuLaunchKernel", CUDA_ERROR_UNKNOWN);
+    let up = gpu.upload_slice(&data, &mut buffer, 0);
+    for result in [up, gpu.download_slice(&buffer, 0, &mut data)] {
+        assert!(result.is_err_and(|error| error.to_string().contains("cuLaunchKernel")));
     }
+    monitor.stop_failing();
+    // The failed rings are gone. While no new ones can be made, the driver copies.
+    monitor.fail_every("cuMemHostAlloc", CUDA_ERROR_UNKNOWN);
+    there_and_back(&gpu, LARGE, 2)?;
+    monitor.stop_failing();
     there_and_back(&gpu, LARGE, 1)?;
     assert_uses_kept_rings(&monitor, &gpu)?;
     drop((buffer, gpu));
