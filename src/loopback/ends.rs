@@ -64,8 +64,8 @@ impl Block {
     ///
     /// As on a GPU, it ends the block if the launch before this one returned for good.
     pub fn enter(&mut self, life: Life) -> Result<(), Status> {
-        let grid = region(life.descriptor, GRID_BYTES);
-        let words = region(grid.load(GRID_LIFE), LIFE_BYTES);
+        let grid = region(life.descriptor, KERNEL_BYTES);
+        let words = region(grid.load(KERNEL_LIFE), LIFE_BYTES);
         self.watch = Watch::enter(words, grid, life.epoch, now());
         if self.watch.is_none() && cfg!(panic = "unwind") {
             panic::resume_unwind(Box::new(Exit));

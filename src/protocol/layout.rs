@@ -129,22 +129,22 @@ constants! {
 
     // A kernel's descriptor in device memory. The first two words and LIFE_REFUSED keep their
     // places in every layout version, so that any version can refuse any other.
-    GRID_VERSION = 0;
-    GRID_LIFE = 8;
-    GRID_IDLE = 16;
-    GRID_LEASE = 24;
-    GRID_TIMEOUT = 32;
-    /// The newest even epoch that has begun to leave. The odd one is GRID_PARITY_STRIDE further on,
+    KERNEL_VERSION = 0;
+    KERNEL_LIFE = 8;
+    KERNEL_IDLE = 16;
+    KERNEL_LEASE = 24;
+    KERNEL_TIMEOUT = 32;
+    /// The newest even epoch that has begun to leave. The odd one is KERNEL_PARITY_STRIDE further on,
     /// so that a launch can read its predecessor's word with a plain load.
-    GRID_LEAVING = 40;
-    GRID_PARITY_STRIDE = 16;
-    GRID_LAST_WORK = 48;
+    KERNEL_LEAVING = 40;
+    KERNEL_PARITY_STRIDE = 16;
+    KERNEL_LAST_WORK = 48;
     /// When a block last read LIFE_STOP, and when one last read LIFE_EPOCH, in coarse ticks.
-    GRID_STOP_READ_AT = 64;
-    GRID_EPOCH_READ_AT = 72;
+    KERNEL_STOP_READ_AT = 64;
+    KERNEL_EPOCH_READ_AT = 72;
     /// The highest LIFE_EPOCH that a block has read.
-    GRID_NEWEST = 80;
-    GRID_BYTES = 128;
+    KERNEL_NEWEST = 80;
+    KERNEL_BYTES = 128;
     /// How often a block reads the stop word and compares notes with the other blocks.
     CHECK_PERIOD_NS = 64_000;
     /// The most slots that the stream loop takes at once.
@@ -155,7 +155,7 @@ constants! {
     LENGTH_ENDED = 0xFFFF_FFFE;
     /// After how many clock cycles the stream loop cuts a batch short: some 200 µs.
     BATCH_CYCLES = 350_000;
-    /// A launch asks for a successor when one part in this many of GRID_LEASE is left.
+    /// A launch asks for a successor when one part in this many of KERNEL_LEASE is left.
     NOTICE_SHARE = 4;
 
     // A board is the device memory through which the blocks of a loop talk to each other.

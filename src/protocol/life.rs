@@ -123,21 +123,26 @@ impl<W: Words> Host<W> {
 const REFUSED_MAX: u64 = (1 << REFUSED_VALUE_BITS) - 1;
 
 /// A kernel's descriptor, for one whose words the device finds at `life`. Times are nanoseconds.
-pub(crate) fn descriptor(life: u64, idle: u64, lease: u64, timeout: u64) -> [u64; GRID_BYTES / 8] {
-    let mut words = [0; GRID_BYTES / 8];
-    words[GRID_VERSION / 8] = LAYOUT_VERSION as u64;
-    words[GRID_LIFE / 8] = life;
-    words[GRID_IDLE / 8] = idle.min(NEVER);
+pub(crate) fn descriptor(
+    life: u64,
+    idle: u64,
+    lease: u64,
+    timeout: u64,
+) -> [u64; KERNEL_BYTES / 8] {
+    let mut words = [0; KERNEL_BYTES / 8];
+    words[KERNEL_VERSION / 8] = LAYOUT_VERSION as u64;
+    words[KERNEL_LIFE / 8] = life;
+    words[KERNEL_IDLE / 8] = idle.min(NEVER);
     // A free that begins just after a successor was queued waits for the notice and a whole launch.
     let notice = lease / (NOTICE_SHARE as u64 + 1);
-    words[GRID_LEASE / 8] = (lease - notice).clamp(1, NEVER);
-    words[GRID_TIMEOUT / 8] = timeout.min(NEVER);
+    words[KERNEL_LEASE / 8] = (lease - notice).clamp(1, NEVER);
+    words[KERNEL_TIMEOUT / 8] = timeout.min(NEVER);
     words
 }
 
 /// Where in the descriptor the blocks of `epoch` tell each other that they are leaving.
 pub(crate) fn leaving_word(epoch: u64) -> usize {
-    GRID_LEAVING + epoch as usize % 2 * GRID_PARITY_STRIDE
+    KERNEL_LEAVING + epoch as usize % 2 * KERNEL_PARITY_STRIDE
 }
 
 /// What one look of a waiting block came to.
@@ -172,7 +177,7 @@ impl<W: Words> Watch<W> {
         }
         life.store(LIFE_STARTED, epoch);
         // Leases end on multiples of their length, so that all kernels leave the GPU together.
-        let lease = grid.load(GRID_LEASE);
+        let lease = grid.load(KERNEL_LEASE);
         let lease_end = now - now % lease + lease;
         Some(Self {
             life,
@@ -227,7 +232,7 @@ impl<W: Words> Watch<W> {
     /// throughout: leaving early or late is never wrong, only slow.
     fn check(&mut self, now: u64) -> bool {
         let worked = if mem::take(&mut self.is_busy) { now } else { 0 };
-        let last_work = self.grid.update(None, GRID_LAST_WORK, |at| at.max(worked)).max(worked);
+        let last_work = self.grid.update(None, KERNEL_LAST_WORK, |at| at.max(worked)).max(worked);
         // As on a GPU, where the first check comes late, each launch gets to do some work.
         let is_asked = self.last_check > self.started && self.life.load(LIFE_LEAVE) != 0;
         // The next message is taken to last as long as the one before.
@@ -239,12 +244,12 @@ impl<W: Words> Watch<W> {
             || is_asked
             || self.life.load(LIFE_STOP) != 0
             || self.grid.load(leaving_word(self.epoch)) == self.epoch
-            || now >= last_work.max(self.started) + self.grid.load(GRID_IDLE)
+            || now >= last_work.max(self.started) + self.grid.load(KERNEL_IDLE)
     }
 
     /// How long one wait may last.
     pub fn timeout(&self) -> u64 {
-        self.grid.load(GRID_TIMEOUT)
+        self.grid.load(KERNEL_TIMEOUT)
     }
 
     /// Whether a block has refused something. Rings then stay open, or the host could take their

@@ -335,7 +335,7 @@ fn forge_life(forgeries: Vec<(usize, Forgery)>) -> Result<()> {
     let (tell, told) = mpsc::channel();
     let park = move |_: &mut Block, (life, _): (Life, Handle)| {
         let [descriptor, epoch]: [u64; 2] = bytemuck::cast(life);
-        let address = region(descriptor, GRID_BYTES).load(GRID_LIFE);
+        let address = region(descriptor, KERNEL_BYTES).load(KERNEL_LIFE);
         region(address, LIFE_BYTES).store(LIFE_PARKED, epoch);
         _ = tell.send(address);
     };

@@ -167,7 +167,7 @@ pub fn refused_room(sim: &Sim, build: &Build) {
 /// A kernel that was linked with another layout takes no message.
 pub fn refused_version(sim: &Sim, build: &Build) {
     let kernel = Kernel::new(sim, Lifetime::any(sim));
-    kernel.descriptor.write(GRID_VERSION, &[LAYOUT_VERSION + 1]);
+    kernel.descriptor.write(KERNEL_VERSION, &[LAYOUT_VERSION + 1]);
     let board = sim.device("a board", &[0u8; BOARD_REPLY]).address;
     let (of_pool, of_wide) = ([0, board, 0, 1], [board]);
     let (slots, words) = ([Kind::SlotsIn, Kind::SlotsOut], [Kind::WordsIn, Kind::WordsOut]);

@@ -4,7 +4,7 @@ use super::ends::{self, Receiver, Sender};
 use super::kernel::{Kernel, Lifetime};
 use super::statuses::expect_refusal;
 use super::traffic::beside;
-use crate::protocol::layout::{GRID_VERSION, LAYOUT_VERSION};
+use crate::protocol::layout::{KERNEL_VERSION, LAYOUT_VERSION};
 use crate::protocol::orders::{Orders, Target};
 use crate::protocol::{Kind, Ring, Shape};
 use crate::shipped::{Build, Code};
@@ -111,7 +111,7 @@ pub fn download(sim: &Sim, build: &Build) {
 /// A transfer kernel of another layout version touches no ring.
 pub fn refused(sim: &Sim, build: &Build) {
     let kernel = Kernel::new(sim, Lifetime::of_own_loop(sim));
-    kernel.descriptor.write(GRID_VERSION, &[LAYOUT_VERSION + 1]);
+    kernel.descriptor.write(KERNEL_VERSION, &[LAYOUT_VERSION + 1]);
     let mut sender = Sender::new(&kernel, any_shape(sim, Kind::SlotsIn));
     sender.send(&[]).unwrap();
     let ring = sender.producer.ring;
