@@ -7,44 +7,23 @@ use super::layout;
 /// What every module starts with.
 pub const HEADER: &str = ".version 6.3\n.target sm_70\n.address_size 64\n";
 
-const LIBRARY: &[&str] = &[
-    "life",
-    "slots_in",
-    "slots_out",
-    "widths",
-    "emit",
-    "block",
-    "batch",
-    "signal",
-    "words",
-    "host_calls",
-    "lone_call",
-];
+const LIFE: &[&str] = &["life", "lease", "parking", "watch"];
+const SLOTS: &[&str] = &["slots_in", "slots_out", "widths", "emit", "block", "batch"];
+const OTHER_ENDS: &[&str] = &["signal", "words", "host_calls", "lone_call"];
+const TRANSFERS: &[&str] = &["widths", "transfer", "upload", "download"];
 const WIDE: &[&str] = &["wide_handler", "wide_loop", "grid_loop"];
 const POOL: &[&str] = &["pool_poller", "pool_worker", "pool_collector", "pool_loop"];
 
 /// Each module's name, and the files that it is made of, without `.ptx`.
 pub fn all() -> [(&'static str, Vec<&'static str>); 6] {
+    let with_library = |more: &[&[_]]| [LIFE, SLOTS, OTHER_ENDS, &more.concat()].concat();
     [
-        ("library", LIBRARY.to_vec()),
-        ("call_loop", [LIBRARY, &["hook", "call_loop"]].concat()),
-        ("wide_loop", [LIBRARY, &["hook", "grid", "cells"], WIDE].concat()),
-        ("stream_loop", [LIBRARY, &["hook", "stream_handler", "warm", "stream_loop"]].concat()),
-        ("pool_loop", [LIBRARY, &["hook", "stream_handler", "warm", "grid"], POOL].concat()),
-        (
-            "built_in",
-            vec![
-                "life",
-                "widths",
-                "transfer",
-                "upload",
-                "download",
-                "hook",
-                "echo",
-                "warm",
-                "stream_loop",
-            ],
-        ),
+        ("library", with_library(&[])),
+        ("call_loop", with_library(&[&["hook", "pacing", "call_loop"]])),
+        ("wide_loop", with_library(&[&["hook", "grid", "cells"], WIDE])),
+        ("stream_loop", with_library(&[&["hook", "stream_handler", "warm", "stream_loop"]])),
+        ("pool_loop", with_library(&[&["hook", "stream_handler", "warm", "grid"], POOL])),
+        ("built_in", [LIFE, TRANSFERS, &["hook", "echo", "warm", "stream_loop"]].concat()),
     ]
 }
 
