@@ -50,8 +50,10 @@ pub fn to_host(from: &DeviceBuffer<u8>, offset: usize, to: &mut [u8]) -> Result<
     ok(unsafe { api.cuMemcpyDtoH_v2(to.as_mut_ptr().cast(), start, to.len()) })
 }
 
-pub fn staged_2m(rig: &mut Rig) -> Result<Trial<'_>> {
-    staged(rig, THREADS, Slots { count: 4, len: 2 << 20 }, BYTES)
+/// Eight threads stage `len` bytes at a time. Small pieces stay in a thread's cache, and large ones take
+/// fewer calls.
+pub fn staged_up(rig: &mut Rig, len: usize) -> Result<Trial<'_>> {
+    staged(rig, THREADS, Slots { count: 4, len }, BYTES)
 }
 
 pub fn staged_4k(rig: &mut Rig) -> Result<Trial<'_>> {
@@ -69,10 +71,10 @@ pub fn batched_64b(rig: &mut Rig) -> Result<Trial<'_>> {
 }
 
 /// Each thread copies 2 MiB out of pinned memory while its next 2 MiB are on their way.
-pub fn staged_2m_down(rig: &mut Rig) -> Result<Trial<'_>> {
+pub fn staged_down(rig: &mut Rig, len: usize) -> Result<Trial<'_>> {
     /// Large, because nothing is on its way when a thread starts a piece.
     const PIECE: usize = 16 << 20;
-    let lanes = (0..THREADS).map(|_| Staging::new(&rig.gpu, Slots { count: 2, len: 2 << 20 }));
+    let lanes = (0..THREADS).map(|_| Staging::new(&rig.gpu, Slots { count: 2, len }));
     let mut lanes = lanes.collect::<Result<Vec<_>>>()?;
     rig.data()?.downloading(Memory::Pageable, move |from, to| {
         let pieces = (from.view().address()..).step_by(PIECE).zip(to.chunks_mut(PIECE));
