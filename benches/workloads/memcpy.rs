@@ -70,7 +70,7 @@ pub fn batched_64b(rig: &mut Rig) -> Result<Trial<'_>> {
     staged(rig, 1, slots, MESSAGES_64B * SLOTS_64B.len)
 }
 
-/// Each thread copies 2 MiB out of pinned memory while its next 2 MiB are on their way.
+/// Each thread copies `len` bytes out of pinned memory while its next are on their way.
 pub fn staged_down(rig: &mut Rig, len: usize) -> Result<Trial<'_>> {
     /// Large, because nothing is on its way when a thread starts a piece.
     const PIECE: usize = 16 << 20;
