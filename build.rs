@@ -1,15 +1,20 @@
-//! Joins the files in `ptx/` into modules that the driver can load. Needs no CUDA toolkit.
+//! Joins the files in `ptx/` into modules that the driver can load, and readies the manual for
+//! rustdoc. Needs no CUDA toolkit.
 
 #[path = "src/protocol/layout.rs"]
 mod layout;
 #[path = "ptx/modules.rs"]
 mod modules;
+#[path = "docs/rustdoc.rs"]
+mod rustdoc;
 
 use std::path::PathBuf;
 use std::{env, fs, io};
 
 fn main() -> io::Result<()> {
-    println!("cargo::rerun-if-changed=ptx");
+    for folder in ["ptx", "docs", "examples"] {
+        println!("cargo::rerun-if-changed={folder}");
+    }
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     for (module, parts) in modules::all() {
         let mut text = modules::HEADER.to_owned();
@@ -21,5 +26,5 @@ fn main() -> io::Result<()> {
         }
         fs::write(out.join(format!("{module}.ptx")), text)?;
     }
-    Ok(())
+    rustdoc::write(&out)
 }

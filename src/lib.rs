@@ -14,28 +14,60 @@
 //! # Ok::<(), pinring::Error>(())
 //! ```
 //!
+//! # Where to start
+//!
 //! Everything starts at a [`Context`].
 //!
-//! | To | See |
+//! | The job | The call | The manual | An example |
+//! |---|---|---|---|
+//! | Bulk data: copy a slice | [`Context::upload_slice`], [`Context::download_slice`] | [Whole slices](manual::streaming#whole-slices) | |
+//! | Bulk data: stream it as it comes | [`Context::upload`], [`Context::download`], [`Context::feed`] | [Streaming](manual::streaming) | [`stream`](manual::examples::stream), [`tcp`](manual::examples::tcp) |
+//! | Small calls, of up to 128 bytes | [`Handler::calls`] | [Calls](manual::handlers#calls) | [`call`](manual::examples::call) |
+//! | A model, or other calls of up to 4 KiB | [`Handler::wide_calls`], [`Handler::grid_calls`] | [Wide calls](manual::handlers#wide-calls) | [`network`](manual::examples::network) |
+//! | Packets or samples, with results in order | [`Handler::stream`], [`Handler::pool`] | [Streams and pools](manual::handlers#streams-and-pools) | [`filter`](manual::examples::filter), [`packets`](manual::examples::packets) |
+//! | Lookups on the host, from any GPU thread | [`Kernel::server`] | [Calls to the host](manual::host_calls) | [`search`](manual::examples::search) |
+//! | Events from any GPU thread | [`Kernel::receiver`], [`Kernel::receivers`] | [Events](manual::kernels#events) | [`soak`](manual::examples::soak) |
+//! | Rings and signals in your own kernel | [`Context::kernel`] | [Whole kernels](manual::kernels#whole-kernels) | [`signal`](manual::examples::signal) |
+//! | Async: await a ring, or call from many tasks | `call_async`, `Caller::into_shared` | [Async](manual::asynchronous) | [`tokio_server`](manual::examples::tokio_server) |
+//! | Pinned memory, lent to GPU work | [`Context::mapped`], [`Context::register`], [`Stream::scope`] | [Pinned memory](manual::memory) | [`add_ten`](manual::examples::add_ten), [`volume`](manual::examples::volume) |
+//! | Compile your CUDA C++ | [`ptx::HEADER`], [`Context::link`] | [Building](manual::building) | |
+//! | Test without a GPU | [`loopback::Loopback`] | [Testing](manual::building#testing-without-a-gpu) | Most of them |
+//! | Run beside other CUDA code | [`Options`], [`Context::while_parked`] | [Parking](manual::parking), [Sharing a process](manual::neighbours) | [`cudarc`](manual::examples::cudarc), [`torch`](manual::examples::torch) |
+//! | Write a ring of your own | [`Context::load`], [`sys`] | [The PTX](manual::ptx), [the protocol](manual::protocol) | [`standalone`](manual::examples::standalone) |
+//!
+//! The [manual] also has [pitfalls](manual::pitfalls) by symptom, [figures](manual::performance) and
+//! [limits](manual::limits).
+//!
+//! # Waiting
+//!
+//! Most calls that wait for a ring have these forms:
+//!
+//! | Form | If the ring is not ready |
 //! |---|---|
-//! | Stream to or from a device buffer | [`Upload`], [`Download`], [`Feed`], [`Copier`] |
-//! | Have a warp, a block or many blocks answer calls or work on a stream | [`Handler`], [`Caller`] |
-//! | Use rings from a kernel of your own | [`Kernel`], [`Sender`], [`Receiver`], [`WordSender`], [`WordReceiver`], [`Signal`], [`ptx`] |
-//! | Answer calls from any GPU thread | [`Server`], [`Call`] |
-//! | Choose how long a kernel stays on the GPU | [`Options`], [`Context::while_parked`] |
-//! | Pin memory, and lend it to GPU work | [`MappedBuffer`], [`Registered`], [`Scope`], [`Volume`] |
-//! | Test host code without a GPU | [`loopback`] |
-//! | Call the driver | [`Module`], [`Function`], [`Stream`], [`sys`] |
+//! | `send` | It waits. The end's [`Pace`] says how it spins and sleeps |
+//! | `try_send` | It gives [`Error::Full`], or [`Error::Empty`] to a reader |
+//! | `send_timeout` | It waits as long as a [`Wait`] allows, and then gives [`Error::Timeout`] |
+//! | `send_async`, with the `async` feature | It lets other tasks run, on any executor |
 //!
-//! A call that may wait has three forms: `send` waits, `try_send` gives [`Error::Full`] or
-//! [`Error::Empty`], and `send_timeout` takes a [`Wait`]. An end's [`Pace`] says how its waits spin
-//! and sleep.
+//! A try never waits for the ring, but it can wait for the driver. It may have to relaunch a
+//! [parked](manual::parking#waiting) kernel, and another thread's free holds a launch up until the GPU
+//! is idle.
 //!
-//! The `async` feature adds a fourth, `send_async`, for any executor, and a `SharedCaller` for many
-//! tasks.
+//! [`Caller::call`] has no try form, since it always waits for its reply. Use [`Caller::try_send`] and
+//! [`Caller::try_recv`] in its place.
 //!
-//! The driver is opened when the program runs, so building needs no CUDA. The `link` feature binds
-//! it at link time instead. The manual is in the package's `docs/` folder.
+//! A waiting form gives `Full` or `Empty` too, when only the caller could end the wait:
+//!
+//! | Call | Gives | When |
+//! |---|---|---|
+//! | [`Caller::send`] | `Full` | As many calls are in flight as the ring holds. Receive a reply first |
+//! | [`Caller::recv`] | `Empty` | No request is unanswered |
+//! | [`Feed::send_some`] | `Full` | Every chunk waits to be taken with [`Feed::next_chunk`] |
+//!
+//! # Features
+//!
+//! The driver is opened when the program runs, so building needs no CUDA. The `link` feature binds it
+//! at link time instead. The `async` feature adds the awaitable forms, `SharedCaller` and `drop_async`.
 
 /// The README's program, which needs a GPU and so is only compiled.
 #[cfg(doctest)]
@@ -46,6 +78,8 @@ mod driver;
 mod ends;
 mod error;
 pub mod loopback;
+#[cfg(any(doc, doctest))]
+pub mod manual;
 mod memory;
 mod protocol;
 pub mod ptx;

@@ -1,7 +1,8 @@
 //! The device code, as text: for [`Context::link`](crate::Context::link), build scripts and NVRTC.
 //!
 //! Link either [`LIBRARY`] or exactly one of the loops with your own PTX. Each loop includes the
-//! library.
+//! library. The manual says [how to compile yours](crate::manual::building), and has
+//! [the source of these](crate::manual::ptx).
 
 /// The device library, for a kernel that writes its own loop. See [`Kernel`](crate::Kernel).
 pub const LIBRARY: &str = include_str!(concat!(env!("OUT_DIR"), "/library.ptx"));
@@ -19,7 +20,8 @@ pub const POOL_LOOP: &str = include_str!(concat!(env!("OUT_DIR"), "/pool_loop.pt
 /// The kernel that runs a stream handler. See [`Handler::stream`](crate::Handler::stream).
 pub const STREAM_LOOP: &str = include_str!(concat!(env!("OUT_DIR"), "/stream_loop.ptx"));
 
-/// `pinring.cuh`: the library's declarations and typed wrappers, for nvcc and NVRTC.
+/// [`pinring.cuh`](crate::manual::ptx::pinring_cuh): the library's declarations and typed wrappers,
+/// for nvcc and NVRTC.
 pub const HEADER: &str = include_str!("../ptx/pinring.cuh");
 
 /// The upload, download and echo kernels.

@@ -6,6 +6,9 @@
 //     wait until position - acquire(head) < N    wait until acquire(stamp) == position + 1
 //     write the slot                             read the slot
 //     release(stamp = position + 1)   PUBLISH    release(head = position + 1)      RECYCLE
+//
+// These are the two orderings of ptx/minimal.ptx. The layout is simpler, with no lengths and no way to
+// close the ring, so this kernel cannot read one of the crate's rings.
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
