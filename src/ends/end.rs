@@ -161,10 +161,10 @@ impl End {
         )
     }
 
-    /// Tells the kernel, through `last_word`, that this end is gone.
-    pub fn hang_up(&self, last_word: impl FnOnce(&Ring<Region>)) {
+    /// Tells the kernel, through `mark_ring`, that this end is gone.
+    pub fn hang_up(&self, mark_ring: impl FnOnce(&Ring<Region>)) {
         if self.kernel.check_process().is_ok() {
-            last_word(&self.ring);
+            mark_ring(&self.ring);
             // The last handle is about to stop the kernel. Any failure stays with the other ends.
             if !self.kernel.is_last_handle() {
                 let _ = self.kernel.notify();

@@ -63,7 +63,7 @@ impl<Request, Reply> Awaitable for Server<Request, Reply> {
 }
 
 /// What an end receives, as a stream that ends where the ring does, or after an error.
-pub(crate) struct Items<Holder, End, Item> {
+pub(crate) struct EndStream<Holder, End, Item> {
     end: Holder,
     has_ended: bool,
     sleeper: Sleeper,
@@ -71,7 +71,7 @@ pub(crate) struct Items<Holder, End, Item> {
     probe: fn(&End) -> Probe,
 }
 
-impl<Holder, End, Item> Items<Holder, End, Item> {
+impl<Holder, End, Item> EndStream<Holder, End, Item> {
     pub fn new(
         end: Holder,
         step: fn(&mut End, Wait) -> Result<Item>,
@@ -81,9 +81,9 @@ impl<Holder, End, Item> Items<Holder, End, Item> {
     }
 }
 
-impl<Holder, End, Item> Unpin for Items<Holder, End, Item> {}
+impl<Holder, End, Item> Unpin for EndStream<Holder, End, Item> {}
 
-impl<Holder: BorrowMut<End>, End: Awaitable, Item> Stream for Items<Holder, End, Item> {
+impl<Holder: BorrowMut<End>, End: Awaitable, Item> Stream for EndStream<Holder, End, Item> {
     type Item = Result<Item>;
 
     fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
@@ -97,7 +97,7 @@ impl<Holder: BorrowMut<End>, End: Awaitable, Item> Stream for Items<Holder, End,
     }
 }
 
-impl<Holder: BorrowMut<End>, End: Awaitable, Item> FusedStream for Items<Holder, End, Item> {
+impl<Holder: BorrowMut<End>, End: Awaitable, Item> FusedStream for EndStream<Holder, End, Item> {
     fn is_terminated(&self) -> bool {
         self.has_ended
     }
@@ -109,12 +109,12 @@ macro_rules! stream_methods {
         /// What it receives, as a stream. That ends where [`recv`](Self::recv) would give
         /// `Disconnected`, or after any other error but a server's `TooLate`. Dropping it loses nothing.
         pub fn stream(&mut self) -> impl futures_core::FusedStream<Item = Result<$item>> + Unpin {
-            $crate::ends::Items::new(self, $step, Self::probe)
+            $crate::ends::EndStream::new(self, $step, Self::probe)
         }
 
         /// As [`stream`](Self::stream), but the stream owns this end, and dropping it drops that.
         pub fn into_stream(self) -> impl futures_core::FusedStream<Item = Result<$item>> + Unpin {
-            $crate::ends::Items::new(self, $step, Self::probe)
+            $crate::ends::EndStream::new(self, $step, Self::probe)
         }
     };
 }

@@ -15,11 +15,11 @@ pub use end::{Counters, Handle, Slots};
 pub(crate) use end::{End, common_methods};
 #[cfg(feature = "async")]
 pub(crate) use futures::{
-    Items, async_receive_methods, async_send_methods, awaitable, stream_methods,
+    EndStream, async_receive_methods, async_send_methods, awaitable, stream_methods,
 };
 pub use receiver::{Message, ReadBatch, Receiver};
 pub(crate) use receiver::{RawReceiver, Recycler, receive_methods};
-pub(crate) use sender::{RawSender, Route};
+pub(crate) use sender::{CommitHook, RawSender};
 pub use sender::{Sender, WriteBatch};
 pub use server::{Call, Server};
 pub use signal::Signal;

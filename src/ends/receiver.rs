@@ -141,14 +141,14 @@ impl RawReceiver {
         }
         self.position = self.position.wrapping_add(count as u64);
         self.lengths.clear();
-        let has_news = match recycler {
+        let has_given_room = match recycler {
             Some(recycler) => recycler.recycle(&self.end.ring, self.position, count),
             None => {
                 self.end.ring.recycle(0, self.position);
                 true
             }
         };
-        if has_news {
+        if has_given_room {
             // A failed launch stays with the kernel, and the next wait reports it.
             let _ = self.end.kernel.notify();
         }
@@ -168,7 +168,7 @@ impl<T> Drop for Receiver<T> {
 /// Adds the methods that read a slot ring in place, to a type whose `raw` has `recv_batch` and
 /// `slot_count`.
 macro_rules! receive_methods {
-    () => {
+    ($source:ident) => {
         /// Waits for the next message.
         pub fn recv(&mut self) -> Result<Message<'_, T>> {
             self.recv_timeout(Wait::FOREVER)
@@ -181,17 +181,17 @@ macro_rules! receive_methods {
 
         /// As [`recv`](Self::recv), or [`Error::Timeout`].
         pub fn recv_timeout(&mut self, wait: impl Into<Wait>) -> Result<Message<'_, T>> {
-            self.raw.recv_batch(1, wait.into()).map(Message)
+            self.$source.recv_batch(1, wait.into()).map(Message)
         }
 
         /// Waits for a message, and lends it with as many more as have come, up to `max` in all.
         pub fn recv_batch(&mut self, max: usize) -> Result<ReadBatch<'_, T>> {
-            self.raw.recv_batch(max, Wait::FOREVER)
+            self.$source.recv_batch(max, Wait::FOREVER)
         }
 
         /// As [`recv_batch`](Self::recv_batch), or [`Error::Empty`] at once.
         pub fn try_recv_batch(&mut self, max: usize) -> Result<ReadBatch<'_, T>> {
-            self.raw.recv_batch(max, Wait::TRY)
+            self.$source.recv_batch(max, Wait::TRY)
         }
 
         /// As [`recv_batch`](Self::recv_batch), or [`Error::Timeout`].
@@ -200,13 +200,13 @@ macro_rules! receive_methods {
             max: usize,
             wait: impl Into<Wait>,
         ) -> Result<ReadBatch<'_, T>> {
-            self.raw.recv_batch(max, wait.into())
+            self.$source.recv_batch(max, wait.into())
         }
 
         /// Shows `visit` every message, up to the end of the stream.
         pub fn for_each(&mut self, mut visit: impl FnMut(&[T])) -> Result<()> {
             // A quarter of the ring at a time, so that the kernel has room while the host reads.
-            let max = self.raw.slot_count().div_ceil(4);
+            let max = self.$source.slot_count().div_ceil(4);
             loop {
                 match self.recv_batch(max) {
                     Ok(batch) => batch.visit_all(&mut visit),
@@ -220,7 +220,7 @@ macro_rules! receive_methods {
 pub(crate) use receive_methods;
 
 impl<T: Pod> Receiver<T> {
-    receive_methods!();
+    receive_methods!(raw);
     common_methods!(raw.end, raw.position, handles);
 }
 

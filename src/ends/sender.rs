@@ -39,19 +39,19 @@ pub struct Sender<T> {
 pub struct WriteBatch<'a, T> {
     raw: &'a mut RawSender,
     len: usize,
-    route: Option<&'a mut dyn Route>,
+    hook: Option<&'a mut dyn CommitHook>,
     element: PhantomData<&'a mut [T]>,
 }
 
 /// What a service does to a batch before it is published.
-pub(crate) trait Route: Send + Sync + RefUnwindSafe {
+pub(crate) trait CommitHook: Send + Sync + RefUnwindSafe {
     /// Prepares the producer's next slots, for messages of these many elements of `element` bytes.
     /// If it fails, it has changed nothing.
-    fn route(
+    fn before_publish(
         &mut self,
         producer: &Producer<Region>,
         lengths: &[usize],
-        element: usize,
+        element_bytes: usize,
     ) -> Result<()>;
 }
 
@@ -79,18 +79,18 @@ impl RawSender {
         self.end.ring.shape.capacity
     }
 
-    /// Waits for a free slot while `is_open`, and says how many of the next `max` are free.
+    /// Waits for a free slot while `may_send`, and says how many of the next `max` are free.
     #[inline]
     pub fn room(
         &mut self,
         max: usize,
         wait: Wait,
-        mut is_open: impl FnMut() -> Result<bool>,
+        mut may_send: impl FnMut() -> Result<bool>,
     ) -> Result<usize> {
         Error::at_least("the number of slots in a batch", max, 1)?;
         self.end.check_reader()?;
         self.end.wait_to_send(wait, || {
-            let room = if is_open()? { self.producer.room(max)? } else { 0 };
+            let room = if may_send()? { self.producer.room(max)? } else { 0 };
             Ok((room > 0).then_some(room))
         })
     }
@@ -101,13 +101,13 @@ impl RawSender {
         &'a mut self,
         max: usize,
         wait: Wait,
-        is_open: impl FnMut() -> Result<bool>,
-        route: Option<&'a mut dyn Route>,
+        may_send: impl FnMut() -> Result<bool>,
+        hook: Option<&'a mut dyn CommitHook>,
     ) -> Result<WriteBatch<'a, T>> {
         Ok(WriteBatch {
-            len: self.room(max, wait, is_open)?,
+            len: self.room(max, wait, may_send)?,
             raw: self,
-            route,
+            hook,
             element: PhantomData,
         })
     }
@@ -220,8 +220,8 @@ impl<T: Pod> WriteBatch<'_, T> {
         Error::at_most("the number of slots to commit", lengths.len(), self.len)?;
         self.raw.check_lengths::<T>(lengths)?;
         self.raw.end.check_reader()?;
-        if let Some(route) = self.route {
-            route.route(&self.raw.producer, lengths, size_of::<T>())?;
+        if let Some(hook) = self.hook {
+            hook.before_publish(&self.raw.producer, lengths, size_of::<T>())?;
         }
         // On a copy, which stays in registers: after each release the original would be read again.
         let mut producer = self.raw.producer.clone();

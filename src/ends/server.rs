@@ -48,7 +48,7 @@ use std::sync::{Arc, Mutex};
 /// kernel.server::<u32, [u8; 129]>(8);
 /// ```
 pub struct Server<Request, Reply> {
-    open: Arc<Open>,
+    table: Arc<ShutOnDrop>,
     /// The cell to look at first, so that each gets its turn.
     cursor: usize,
     pub(super) pace: Pace,
@@ -63,28 +63,28 @@ pub struct Server<Request, Reply> {
 #[must_use = "a GPU thread waits for the reply"]
 pub struct Call<Request, Reply> {
     request: Request,
-    lanes: Lanes<Arc<Desk>>,
+    lanes: TakenLanes<Arc<CallTable>>,
     reply: PhantomData<fn(Reply)>,
 }
 
 /// What servers and their calls share.
-struct Desk {
+struct CallTable {
     cells: Cells<Region>,
     records: Box<[Mutex<Record>]>,
     /// Each cell's newest stamp that has no lane left to hand out. It only saves taking the mutex,
     /// so relaxed accesses suffice.
-    dealt_with: Arc<[AtomicU64]>,
+    drained_stamps: Arc<[AtomicU64]>,
     handle: Handle,
     /// Owns the memory that `cells` points to.
     kernel: Kernel,
 }
 
-/// The servers' share of a desk. Dropping it shuts every cell.
-struct Open(Arc<Desk>);
+/// The servers' share of a table. Dropping it shuts every cell.
+struct ShutOnDrop(Arc<CallTable>);
 
 /// Lanes that are handed back when this is dropped, if not before.
-struct Lanes<D: Deref<Target = Desk>> {
-    desk: D,
+struct TakenLanes<D: Deref<Target = CallTable>> {
+    table: D,
     taken: Taken,
 }
 
@@ -108,18 +108,18 @@ impl Kernel {
         let memory = Pinned::new(context, bytes, User::Ring)?;
         let descriptor = shape.descriptor(memory.address_in(context)?);
         let descriptor = context.buffer_for(User::Ring, &descriptor)?;
-        // SAFETY: the allocation is zeroed, and the kernel, which the desk has, keeps it.
+        // SAFETY: the allocation is zeroed, and the kernel, which the table has, keeps it.
         let cells = Cells { words: unsafe { Region::new(memory.start(), bytes) }, shape };
         let (record, each) = (cells.init(), 0..shape.count);
-        let desk = Desk {
+        let table = CallTable {
             records: each.clone().map(|_| Mutex::new(record)).collect(),
-            dealt_with: each.map(|cell| AtomicU64::new(cells.stamp(cell))).collect(),
+            drained_stamps: each.map(|cell| AtomicU64::new(cells.stamp(cell))).collect(),
             cells,
             handle: Handle(descriptor.view().address()),
             kernel: self.clone(),
         };
         self.keep((memory, descriptor));
-        Ok(Server::new(Arc::new(Open(Arc::new(desk))), 0, Pace::new()))
+        Ok(Server::new(Arc::new(ShutOnDrop(Arc::new(table))), 0, Pace::new()))
     }
 }
 
@@ -171,10 +171,10 @@ impl<Request: Pod, Reply: Pod> Server<Request, Reply> {
         mut answer: impl FnMut(&Request) -> Reply,
     ) -> Result<usize> {
         let taken = self.take(u32::MAX, wait.into())?;
-        let (all, mut lanes) = (taken.lanes.clone(), Lanes { desk: &*self.open.0, taken });
-        let next = self.open.0.prefetch_next_header(lanes.taken.cell);
+        let (all, mut lanes) = (taken.lanes.clone(), TakenLanes { table: &*self.table.0, taken });
+        let next = self.table.0.prefetch_next_header(lanes.taken.cell);
         for lane in all.clone() {
-            next.inspect(|&start| self.open.0.prefetch_rows::<Request, Reply>(start, lane));
+            next.inspect(|&start| self.table.0.prefetch_rows::<Request, Reply>(start, lane));
             lanes.reply(lane, &answer(&lanes.request(lane)))?;
         }
         lanes.finish().map(|()| all.len())
@@ -199,45 +199,47 @@ impl<Request: Pod, Reply: Pod> Server<Request, Reply> {
     /// As [`recv`](Self::recv), or [`Error::Timeout`].
     pub fn recv_timeout(&mut self, wait: impl Into<Wait>) -> Result<Call<Request, Reply>> {
         let taken = self.take(1, wait.into())?;
-        let lanes = Lanes { desk: self.open.0.clone(), taken };
+        let lanes = TakenLanes { table: self.table.0.clone(), taken };
         Ok(Call { request: lanes.request(lanes.taken.lanes.start), lanes, reply: PhantomData })
     }
 
     #[inline]
     fn take(&mut self, most: u32, wait: Wait) -> Result<Taken> {
-        let (desk, waits) = (&self.open.0, &mut self.counters.waits);
-        let poll = || desk.take(&mut self.cursor, most);
-        match desk.kernel.wait(wait, &self.pace, || Error::Empty, waits, poll) {
+        let (table, waits) = (&self.table.0, &mut self.counters.waits);
+        let poll = || table.take(&mut self.cursor, most);
+        match table.kernel.wait(wait, &self.pace, || Error::Empty, waits, poll) {
             // A kernel needs no other way to say that it has asked all that it will.
             Err(Error::Exited) => Err(Error::Disconnected),
-            Err(Error::TooLate) => Err(desk.too_late()),
+            Err(Error::TooLate) => Err(table.why_asker_left()),
             found => found.inspect(|taken| self.counters.messages += taken.lanes.len() as u64),
         }
     }
 }
 
 impl<Request, Reply> Server<Request, Reply> {
-    fn new(open: Arc<Open>, cursor: usize, pace: Pace) -> Self {
-        Self { open, cursor, pace, counters: Counters::default(), types: PhantomData }
+    fn new(table: Arc<ShutOnDrop>, cursor: usize, pace: Pace) -> Self {
+        Self { table, cursor, pace, counters: Counters::default(), types: PhantomData }
     }
 
     /// Holds when some cell has news.
     #[cfg(feature = "async")]
     pub(super) fn probe(&self) -> crate::resident::Probe {
-        let (cells, dealt_with) = (self.open.0.cells.clone(), self.open.0.dealt_with.clone());
+        let (cells, drained_stamps) =
+            (self.table.0.cells.clone(), self.table.0.drained_stamps.clone());
         Box::new(move || {
-            (0..cells.shape.count).any(|cell| news(&cells, &dealt_with, cell).is_some())
+            (0..cells.shape.count)
+                .any(|cell| pending_stamp(&cells, &drained_stamps, cell).is_some())
         })
     }
 
     /// What to give the kernel.
     pub fn handle(&self) -> Handle {
-        self.open.0.handle
+        self.table.0.handle
     }
 
     /// The kernel at the other end.
     pub fn kernel(&self) -> &Kernel {
-        &self.open.0.kernel
+        &self.table.0.kernel
     }
 
     /// Chooses how this clone's waits spin and sleep, from now on.
@@ -265,9 +267,9 @@ impl<Request, Reply: Pod> Call<Request, Reply> {
     }
 }
 
-impl Desk {
+impl CallTable {
     /// Why an asker has left without its answer.
-    fn too_late(&self) -> Error {
+    fn why_asker_left(&self) -> Error {
         if self.kernel.check() == Err(Error::Stopped) { Error::Stopped } else { Error::TooLate }
     }
 
@@ -275,7 +277,8 @@ impl Desk {
     #[inline]
     fn prefetch_next_header(&self, cell: usize) -> Option<usize> {
         let next = (cell + 1) & (self.cells.shape.count - 1);
-        let start = news(&self.cells, &self.dealt_with, next).map(|_| self.cells.shape.cell(next));
+        let start = pending_stamp(&self.cells, &self.drained_stamps, next)
+            .map(|_| self.cells.shape.cell(next));
         start.inspect(|&start| self.cells.words.prefetch(start))
     }
 
@@ -294,7 +297,9 @@ impl Desk {
     fn take(&self, cursor: &mut usize, most: u32) -> Result<Option<Taken>> {
         let count = self.cells.shape.count;
         for cell in (*cursor..*cursor + count).map(|cell| cell & (count - 1)) {
-            let Some(stamp) = news(&self.cells, &self.dealt_with, cell) else { continue };
+            let Some(stamp) = pending_stamp(&self.cells, &self.drained_stamps, cell) else {
+                continue;
+            };
             // Past this cell, so that a corrupt one does not hide the others.
             *cursor = cell + 1;
             let record = &mut *lock(&self.records[cell]);
@@ -302,7 +307,7 @@ impl Desk {
             if record.has_more() {
                 *cursor = cell;
             } else {
-                self.dealt_with[cell].store(stamp, Relaxed);
+                self.drained_stamps[cell].store(stamp, Relaxed);
             }
             if let Some(taken) = taken {
                 if taken.is_early() {
@@ -319,46 +324,46 @@ impl Desk {
 
 /// A cell's stamp, unless that has been dealt with.
 #[inline]
-fn news(cells: &Cells<Region>, dealt_with: &[AtomicU64], cell: usize) -> Option<u64> {
-    Some(cells.stamp(cell)).filter(|&stamp| stamp != dealt_with[cell].load(Relaxed))
+fn pending_stamp(cells: &Cells<Region>, drained_stamps: &[AtomicU64], cell: usize) -> Option<u64> {
+    Some(cells.stamp(cell)).filter(|&stamp| stamp != drained_stamps[cell].load(Relaxed))
 }
 
-impl<D: Deref<Target = Desk>> Lanes<D> {
+impl<D: Deref<Target = CallTable>> TakenLanes<D> {
     #[inline(always)]
     fn request<Request: Pod>(&self, lane: u32) -> Request {
         let mut request = Request::zeroed();
         let bytes = bytemuck::bytes_of_mut(&mut request);
         assert!(self.taken.lanes.contains(&lane));
         // SAFETY: `finish` empties the range, so this lane is still the host's, and this thread's.
-        unsafe { self.desk.cells.read(self.taken.start + ROW_REQUESTS, lane, bytes) };
+        unsafe { self.table.cells.read(self.taken.start + ROW_REQUESTS, lane, bytes) };
         request
     }
 
     #[inline(always)]
     fn reply(&mut self, lane: u32, reply: &impl Pod) -> Result<()> {
-        self.desk.kernel.check_process()?;
+        self.table.kernel.check_process()?;
         assert!(self.taken.lanes.contains(&lane));
         // SAFETY: as in `request`.
-        unsafe { self.desk.cells.reply(&mut self.taken, lane, bytemuck::bytes_of(reply)) };
+        unsafe { self.table.cells.reply(&mut self.taken, lane, bytemuck::bytes_of(reply)) };
         Ok(())
     }
 
     #[inline]
     fn finish(&mut self) -> Result<()> {
-        let desk = &*self.desk;
-        desk.kernel.check_process()?;
-        let record = &mut *lock(&desk.records[self.taken.cell]);
-        let is_in_time = desk.cells.finish(&self.taken, record);
+        let table = &*self.table;
+        table.kernel.check_process()?;
+        let record = &mut *lock(&table.records[self.taken.cell]);
+        let is_in_time = table.cells.finish(&self.taken, record);
         self.taken.lanes = 0..0;
         match (is_in_time, record.is_shut()) {
             (_, true) => Err(Error::Disconnected),
             (true, _) => Ok(()),
-            _ => Err(desk.too_late()),
+            _ => Err(table.why_asker_left()),
         }
     }
 }
 
-impl<D: Deref<Target = Desk>> Drop for Lanes<D> {
+impl<D: Deref<Target = CallTable>> Drop for TakenLanes<D> {
     #[inline]
     fn drop(&mut self) {
         if !self.taken.lanes.is_empty() {
@@ -368,7 +373,7 @@ impl<D: Deref<Target = Desk>> Drop for Lanes<D> {
     }
 }
 
-impl Drop for Open {
+impl Drop for ShutOnDrop {
     fn drop(&mut self) {
         if self.0.kernel.check_process().is_ok() {
             let records = self.0.records.iter().enumerate();
@@ -380,7 +385,7 @@ impl Drop for Open {
 /// The clone has this one's pace, and counters of its own.
 impl<Request, Reply> Clone for Server<Request, Reply> {
     fn clone(&self) -> Self {
-        Self::new(self.open.clone(), self.cursor, self.pace)
+        Self::new(self.table.clone(), self.cursor, self.pace)
     }
 }
 
@@ -395,7 +400,7 @@ impl<Request, Reply> Deref for Call<Request, Reply> {
 impl<Request, Reply> fmt::Debug for Server<Request, Reply> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("Server");
-        fields.field("cells", &self.open.0.records.len()).field("calls", &self.counters.messages);
+        fields.field("cells", &self.table.0.records.len()).field("calls", &self.counters.messages);
         fields.field("kernel", self.kernel()).finish()
     }
 }

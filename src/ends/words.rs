@@ -90,33 +90,33 @@ impl Kernel {
 impl<T: Pod> WordSender<T> {
     /// Sends a plain value, and waits for room if it must.
     pub fn send(&mut self, message: &T) -> Result<()> {
-        self.put(message, Carry::Value, Wait::FOREVER)
+        self.send_carrying(message, Carry::Value, Wait::FOREVER)
     }
 
     /// As [`send`](Self::send), or [`Error::Full`] at once.
     pub fn try_send(&mut self, message: &T) -> Result<()> {
-        self.put(message, Carry::Value, Wait::TRY)
+        self.send_carrying(message, Carry::Value, Wait::TRY)
     }
 
     /// As [`send`](Self::send), or [`Error::Timeout`].
     pub fn send_timeout(&mut self, message: &T, wait: impl Into<Wait>) -> Result<()> {
-        self.put(message, Carry::Value, wait.into())
+        self.send_carrying(message, Carry::Value, wait.into())
     }
 
     /// Sends a message that points at other memory: the kernel also sees what this thread wrote
     /// before. Only a reply can tell that the kernel has finished with that memory.
     pub fn send_release(&mut self, message: &T) -> Result<()> {
-        self.put(message, Carry::EarlierWrites, Wait::FOREVER)
+        self.send_carrying(message, Carry::EarlierWrites, Wait::FOREVER)
     }
 
     /// As [`send_release`](Self::send_release), or [`Error::Full`] at once.
     pub fn try_send_release(&mut self, message: &T) -> Result<()> {
-        self.put(message, Carry::EarlierWrites, Wait::TRY)
+        self.send_carrying(message, Carry::EarlierWrites, Wait::TRY)
     }
 
     /// As [`send_release`](Self::send_release), or [`Error::Timeout`].
     pub fn send_release_timeout(&mut self, message: &T, wait: impl Into<Wait>) -> Result<()> {
-        self.put(message, Carry::EarlierWrites, wait.into())
+        self.send_carrying(message, Carry::EarlierWrites, wait.into())
     }
 
     /// Waits until the kernel has taken every message sent.
@@ -144,7 +144,7 @@ impl<T: Pod> WordSender<T> {
     common_methods!(end, producer.position, handles);
 
     #[inline]
-    fn put(&mut self, message: &T, carry: Carry, wait: Wait) -> Result<()> {
+    fn send_carrying(&mut self, message: &T, carry: Carry, wait: Wait) -> Result<()> {
         self.end.check_reader()?;
         self.end.wait_to_send(wait, || Ok((self.producer.room(1)? == 1).then_some(())))?;
         self.producer.write_cell(bytemuck::bytes_of(message), carry);

@@ -37,10 +37,10 @@ pub(crate) struct Orders {
     /// The start of the part of it that has not been ordered.
     unordered: u64,
     /// How many orders are out.
-    out: usize,
+    outstanding: usize,
     is_started: bool,
     /// What comes after the last slot. Not `Disconnected` if the range was cut short by a failure.
-    pub ending: Error,
+    pub error_at_end: Error,
 }
 
 impl Orders {
@@ -52,15 +52,15 @@ impl Orders {
             capacity,
             unread: 0..0,
             unordered: 0,
-            out: 0,
+            outstanding: 0,
             is_started: true,
-            ending: Error::Disconnected,
+            error_at_end: Error::Disconnected,
         }
     }
 
     /// Sets what to fetch. No order may be out, and none goes out before the next `advance`.
-    pub fn aim(&mut self, range: Range<u64>) {
-        assert_eq!(self.out, 0);
+    pub fn set_source(&mut self, range: Range<u64>) {
+        assert_eq!(self.outstanding, 0);
         (self.unordered, self.is_started) = (range.start, range.is_empty());
         self.unread = range;
     }
@@ -87,20 +87,20 @@ impl Orders {
     /// orders as many as there is room for. Says whether it ordered any.
     pub fn advance(&mut self, ring: &Ring<impl Words>, position: u64, read: usize) -> bool {
         self.unread.start = self.unordered.min(self.unread.start + read as u64 * self.capacity);
-        (self.out, self.is_started) = (self.out - read, true);
-        let before = self.out;
-        while self.out < ring.shape.count && self.unordered < self.unread.end {
+        (self.outstanding, self.is_started) = (self.outstanding - read, true);
+        let before = self.outstanding;
+        while self.outstanding < ring.shape.count && self.unordered < self.unread.end {
             let len = self.capacity.min(self.unread.end - self.unordered);
-            let order = ring.shape.order(position.wrapping_add(self.out as u64));
+            let order = ring.shape.order(position.wrapping_add(self.outstanding as u64));
             // Relaxed: RECYCLE carries the order with its slot.
             ring.words.store(order + ORDER_ADDRESS, self.unordered);
             ring.words.store(order + ORDER_LENGTH, len);
-            (self.unordered, self.out) = (self.unordered + len, self.out + 1);
+            (self.unordered, self.outstanding) = (self.unordered + len, self.outstanding + 1);
         }
-        if self.out > before {
-            ring.recycle(0, ring.shape.lap_before(position.wrapping_add(self.out as u64)));
+        if self.outstanding > before {
+            ring.recycle(0, ring.shape.lap_before(position.wrapping_add(self.outstanding as u64)));
         }
-        self.out > before
+        self.outstanding > before
     }
 
     /// Fails unless the next messages have the lengths that were ordered.

@@ -1,6 +1,6 @@
 //! Requests and replies: a word ring each way.
 
-use super::swaps::Swaps;
+use super::handler_states::HandlerStates;
 use crate::ends::{End, common_methods};
 use crate::protocol::layout::WORD_MESSAGE_BYTES;
 use crate::{DeviceBuffer, Error, Result, Wait};
@@ -32,22 +32,22 @@ pub struct Caller<Request, Reply> {
     sent: u64,
     pub(super) answered: u64,
     /// How many of the oldest calls in flight have timed out. Their replies are discarded.
-    pub(super) stale: usize,
+    pub(super) given_up: usize,
     /// Only the wide loop can be given a new state.
-    swaps: Option<Swaps>,
+    states: Option<HandlerStates>,
     types: PhantomData<fn(Request) -> Reply>,
 }
 
 impl<Request: Pod, Reply: Pod> Caller<Request, Reply> {
-    pub(super) fn new(requests: End, replies: End, swaps: Option<Swaps>) -> Self {
+    pub(super) fn new(requests: End, replies: End, states: Option<HandlerStates>) -> Self {
         let first = requests.ring.shape.first;
         Self {
             requests,
             replies,
             sent: first,
             answered: first,
-            stale: 0,
-            swaps,
+            given_up: 0,
+            states,
             types: PhantomData,
         }
     }
@@ -65,7 +65,7 @@ impl<Request: Pod, Reply: Pod> Caller<Request, Reply> {
         self.check_none_unanswered()?;
         let wait = wait.into().started();
         self.send_timeout(request, wait)?;
-        self.recv_timeout(wait).inspect_err(|_| self.stale += 1)
+        self.recv_timeout(wait).inspect_err(|_| self.given_up += 1)
     }
 
     /// Sends a request, whose reply [`recv`](Self::recv) will give. Waits only for the replies of
@@ -85,17 +85,17 @@ impl<Request: Pod, Reply: Pod> Caller<Request, Reply> {
     pub fn send_timeout(&mut self, request: &Request, wait: impl Into<Wait>) -> Result<()> {
         self.kernel().check()?;
         if self.in_flight() == self.requests.ring.shape.count {
-            if self.stale == 0 {
+            if self.given_up == 0 {
                 return Err(Error::Full);
             }
-            self.discard(wait.into())?;
+            self.recv_given_up(wait.into())?;
         }
         // The cell is free: the reply to the request that last used it has been read.
         let (ring, request) = (&self.requests.ring, bytemuck::bytes_of(request));
         ring.write_request(
             self.sent,
             request,
-            self.swaps.as_mut().and_then(|swaps| swaps.next.take()),
+            self.states.as_mut().and_then(|states| states.unannounced.take()),
         );
         self.sent = self.sent.wrapping_add(1);
         self.kernel().notify()?;
@@ -119,12 +119,12 @@ impl<Request: Pod, Reply: Pod> Caller<Request, Reply> {
     /// As [`recv`](Self::recv), or [`Error::Timeout`], after which the reply can still be received.
     #[inline]
     pub fn recv_timeout(&mut self, wait: impl Into<Wait>) -> Result<Reply> {
-        if self.in_flight() == self.stale {
+        if self.in_flight() == self.given_up {
             return self.kernel().check().and(Err(Error::Empty));
         }
         let wait = wait.into().started();
-        while self.stale > 0 {
-            self.discard(wait)?;
+        while self.given_up > 0 {
+            self.recv_given_up(wait)?;
         }
         self.next_reply(wait)
     }
@@ -151,18 +151,18 @@ impl<Request: Pod, Reply: Pod> Caller<Request, Reply> {
     /// What was promised to [`Handler::wide_calls`](crate::Handler::wide_calls) holds with this state.
     pub unsafe fn set_state<S>(&mut self, state: &DeviceBuffer<S>) -> Result<()> {
         let reason = "only a wide handler can be given a new state; use `Handler::wide_calls`";
-        let swaps = self.swaps.as_mut().ok_or(Error::Unsupported { reason })?;
+        let states = self.states.as_mut().ok_or(Error::Unsupported { reason })?;
         let (kernel, first) = (&self.requests.kernel, self.requests.ring.shape.first);
         kernel.check()?;
         kernel.context().check_same(state.context())?;
-        swaps.add(kernel, state, self.sent.wrapping_sub(first), self.answered.wrapping_sub(first))
+        states.add(kernel, state, self.sent.wrapping_sub(first), self.answered.wrapping_sub(first))
     }
 
     common_methods!(replies, answered);
 
     #[inline]
     pub(super) fn check_none_unanswered(&self) -> Result<()> {
-        if self.in_flight() == self.stale {
+        if self.in_flight() == self.given_up {
             return Ok(());
         }
         self.kernel().check()?;
@@ -171,8 +171,8 @@ impl<Request: Pod, Reply: Pod> Caller<Request, Reply> {
 
     /// Waits for the reply to the oldest call that has timed out.
     #[inline]
-    pub(super) fn discard(&mut self, wait: Wait) -> Result<Reply> {
-        self.next_reply(wait).inspect(|_| self.stale -= 1)
+    pub(super) fn recv_given_up(&mut self, wait: Wait) -> Result<Reply> {
+        self.next_reply(wait).inspect(|_| self.given_up -= 1)
     }
 
     #[inline]

@@ -1,7 +1,7 @@
 //! Copying a whole slice with several threads.
 
-use super::fetch::Fetch;
-use super::pour::Pour;
+use super::slot_reader::SlotReader;
+use super::slot_writer::SlotWriter;
 use super::{copying, transfer};
 use crate::driver::lock;
 use crate::{Context, DeviceBuffer, Error, Options, Result, Slots, Wait};
@@ -33,8 +33,8 @@ pub struct Copier {
     options: Options,
     /// Whether copies that the driver makes faster are left to it.
     may_use_driver: bool,
-    up: Vec<Pour>,
-    down: Vec<Fetch>,
+    up: Vec<SlotWriter>,
+    down: Vec<SlotReader>,
 }
 
 /// The most that keeps the rings of eight threads, with their stamps, within 16 MiB.
@@ -120,17 +120,22 @@ impl Copier {
         // Lanes that fail are dropped, which ends their kernel before the buffer is given back.
         let mut lanes = std::mem::take(&mut self.up);
         if lanes.is_empty() {
-            lanes = transfer::senders::<u8>(&self.context, self.slots, self.threads, self.options)?;
+            lanes = transfer::start_upload::<u8>(
+                &self.context,
+                self.slots,
+                self.threads,
+                self.options,
+            )?;
         }
         let kernel = lanes[0].sender.end.kernel.clone();
         transfer::lend(&kernel, to)?;
         let (from, piece) =
-            (bytemuck::cast_slice(from), self.piece(size_of_val(from), LARGEST_UPLOAD_PIECE));
+            (bytemuck::cast_slice(from), self.piece_bytes(size_of_val(from), LARGEST_UPLOAD_PIECE));
         share_out(
             &mut lanes,
             (start..).step_by(piece).zip(from.chunks(piece)),
             |lane, (at, bytes)| {
-                lane.aim(at..at + bytes.len() as u64)?;
+                lane.set_target(at..at + bytes.len() as u64)?;
                 lane.write_all(bytes)
             },
         )?;
@@ -157,19 +162,23 @@ impl Copier {
             .try_for_each(|lane| lane.receiver.end.kernel.check_not_kept_off())?;
         let mut lanes = std::mem::take(&mut self.down);
         if lanes.is_empty() {
-            lanes =
-                transfer::receivers::<u8>(&self.context, self.slots, self.threads, self.options)?;
+            lanes = transfer::start_download::<u8>(
+                &self.context,
+                self.slots,
+                self.threads,
+                self.options,
+            )?;
         }
         let kernel = lanes[0].receiver.end.kernel.clone();
         transfer::lend(&kernel, from)?;
         let (piece, batch) = (
-            self.piece(size_of_val(to), LARGEST_DOWNLOAD_PIECE),
+            self.piece_bytes(size_of_val(to), LARGEST_DOWNLOAD_PIECE),
             BATCH_BYTES.div_ceil(self.slots.len),
         );
         let copy = copying::for_download(size_of_val(to));
         let pieces = (start..).step_by(piece).zip(bytemuck::cast_slice_mut(to).chunks_mut(piece));
         share_out(&mut lanes, pieces, |lane, (at, bytes): (u64, &mut [u8])| {
-            lane.aim(at..at + bytes.len() as u64)?;
+            lane.set_source(at..at + bytes.len() as u64)?;
             let mut done = 0;
             while done < bytes.len() {
                 for message in lane.recv_batch::<u8>(batch, Wait::FOREVER)?.iter() {
@@ -193,7 +202,7 @@ impl Copier {
         Ok(self.may_use_driver && direction.suits_driver(&self.context, slice)?)
     }
 
-    fn piece(&self, bytes: usize, largest: usize) -> usize {
+    fn piece_bytes(&self, bytes: usize, largest: usize) -> usize {
         (bytes / self.threads / 4).next_power_of_two().clamp(SMALLEST_PIECE, largest)
     }
 }

@@ -1,6 +1,6 @@
 //! Streaming out of a device buffer.
 
-use super::fetch::Fetch;
+use super::slot_reader::SlotReader;
 use super::transfer::{self, or_refuse};
 use crate::ends::{common_methods, receive_methods};
 use crate::{
@@ -25,7 +25,7 @@ use std::{fmt, mem};
 /// # Ok::<(), pinring::Error>(())
 /// ```
 pub struct Download<T> {
-    pub(super) raw: Fetch,
+    pub(super) reader: SlotReader,
     /// The device address at which the stream ends.
     end: u64,
     buffer: DeviceBuffer<T>,
@@ -48,25 +48,25 @@ impl Context {
         slots: Slots,
         options: Options,
     ) -> Result<Download<T>, Refused<DeviceBuffer<T>>> {
-        let (buffer, (raw, end)) = or_refuse(buffer, |buffer| {
-            let mut raw = transfer::receivers::<T>(self, slots, 1, options)?.remove(0);
-            aim_at(&mut raw, buffer).map(|end| (raw, end))
+        let (buffer, (reader, end)) = or_refuse(buffer, |buffer| {
+            let mut reader = transfer::start_download::<T>(self, slots, 1, options)?.remove(0);
+            set_source_buffer(&mut reader, buffer).map(|end| (reader, end))
         })?;
-        Ok(Download { raw, end, buffer })
+        Ok(Download { reader, end, buffer })
     }
 }
 
 /// Switches to all of `buffer`, and returns the address of its end.
-fn aim_at<T>(raw: &mut Fetch, buffer: &DeviceBuffer<T>) -> Result<u64> {
+fn set_source_buffer<T>(reader: &mut SlotReader, buffer: &DeviceBuffer<T>) -> Result<u64> {
     let source = transfer::span(buffer, 0, buffer.len())?;
-    raw.receiver.end.kernel.context().check_same(buffer.context())?;
-    raw.aim(0..0)?;
-    transfer::lend(&raw.receiver.end.kernel, buffer)?;
-    raw.aim(source.clone()).map(|()| source.end)
+    reader.receiver.end.kernel.context().check_same(buffer.context())?;
+    reader.set_source(0..0)?;
+    transfer::lend(&reader.receiver.end.kernel, buffer)?;
+    reader.set_source(source.clone()).map(|()| source.end)
 }
 
 impl<T: Pod> Download<T> {
-    receive_methods!();
+    receive_methods!(reader);
 
     /// Reads these elements of the buffer from now on.
     ///
@@ -75,13 +75,13 @@ impl<T: Pod> Download<T> {
     pub fn select(&mut self, elements: impl RangeBounds<usize>) -> Result<()> {
         let source = transfer::selection(&self.buffer, elements)?;
         self.end = source.end;
-        self.raw.aim(source)
+        self.reader.set_source(source)
     }
 
     /// Makes what is read from now on come from after the work queued on `stream` so far. The ring
     /// counts as empty until then.
     pub fn after(&mut self, stream: &Stream) -> Result<()> {
-        self.raw.restart_after::<T>(|| stream.record(), self.end)
+        self.reader.restart_after::<T>(|| stream.record(), self.end)
     }
 
     /// The buffer that is being read.
@@ -94,7 +94,7 @@ impl<T: Pod> Download<T> {
         &mut self,
         next: DeviceBuffer<T>,
     ) -> Result<DeviceBuffer<T>, Refused<DeviceBuffer<T>>> {
-        let (next, end) = or_refuse(next, |next| aim_at(&mut self.raw, next))?;
+        let (next, end) = or_refuse(next, |next| set_source_buffer(&mut self.reader, next))?;
         self.end = end;
         Ok(mem::replace(&mut self.buffer, next))
     }
@@ -103,10 +103,10 @@ impl<T: Pod> Download<T> {
     ///
     /// An error comes with the buffer too, unless the kernel's end cannot be confirmed.
     pub fn finish(self) -> Result<DeviceBuffer<T>, Refused<Option<DeviceBuffer<T>>>> {
-        transfer::finish(&self.raw.receiver.end.kernel, Ok(()), self.buffer)
+        transfer::finish(&self.reader.receiver.end.kernel, Ok(()), self.buffer)
     }
 
-    common_methods!(raw.receiver.end, raw.receiver.position);
+    common_methods!(reader.receiver.end, reader.receiver.position);
 }
 
 impl<T> io::Read for Download<T> {
@@ -120,16 +120,16 @@ impl<T> io::Read for Download<T> {
 /// The buffer is the slot itself.
 impl<T> BufRead for Download<T> {
     fn fill_buf(&mut self) -> io::Result<&[u8]> {
-        Ok(self.raw.fill_buf()?)
+        Ok(self.reader.fill_buf()?)
     }
 
     fn consume(&mut self, bytes: usize) {
-        self.raw.consume(bytes);
+        self.reader.consume(bytes);
     }
 }
 
 impl<T> fmt::Debug for Download<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.raw.receiver.end.debug("Download", self.raw.receiver.position, f)
+        self.reader.receiver.end.debug("Download", self.reader.receiver.position, f)
     }
 }

@@ -1,8 +1,8 @@
 //! An endless stream through a fixed device buffer.
 
 use super::copying::for_lone_upload;
-use super::holdback::Awaited;
-use super::pour::Pour;
+use super::prerequisites::Prerequisite;
+use super::slot_writer::SlotWriter;
 use super::transfer::{self, or_refuse};
 use crate::ends::common_methods;
 use crate::{
@@ -38,18 +38,18 @@ use std::io::{self, Read};
 /// # Ok::<(), pinring::Error>(())
 /// ```
 pub struct Feed<T> {
-    pub(super) pour: Pour,
+    pub(super) writer: SlotWriter,
     chunk_len: usize,
     /// Chunks to fill, each as its first element and the event that it waits for.
-    free: VecDeque<(usize, Option<Awaited>)>,
+    free: VecDeque<(usize, Option<Prerequisite>)>,
     /// The first element of the chunk that is being filled.
     filling: Option<usize>,
-    complete: VecDeque<Complete>,
+    complete: VecDeque<CompleteChunk>,
     buffer: DeviceBuffer<T>,
 }
 
 #[derive(Clone, Copy)]
-struct Complete {
+struct CompleteChunk {
     start: usize,
     len: usize,
     /// It has arrived when the kernel has got to this position of the ring.
@@ -85,17 +85,17 @@ impl Context {
         slots: Slots,
         options: Options,
     ) -> Result<Feed<T>, Refused<DeviceBuffer<T>>> {
-        let (buffer, pour) = or_refuse(buffer, |buffer| {
+        let (buffer, writer) = or_refuse(buffer, |buffer| {
             Error::at_least("the length of a chunk", chunk_len, 1)?;
             Error::at_most("the length of a chunk", chunk_len, buffer.len())?;
             Error::at_most("the number of chunks", buffer.len() / chunk_len, MAX_CHUNKS)?;
-            let pour = transfer::senders::<T>(self, slots, 1, options)?.remove(0);
-            transfer::lend(&pour.sender.end.kernel, buffer).map(|()| pour)
+            let writer = transfer::start_upload::<T>(self, slots, 1, options)?.remove(0);
+            transfer::lend(&writer.sender.end.kernel, buffer).map(|()| writer)
         })?;
         let free: VecDeque<_> =
             (0..buffer.len() / chunk_len).map(|k| (k * chunk_len, None)).collect();
         let complete = VecDeque::with_capacity(free.len());
-        Ok(Feed { pour, chunk_len, free, filling: None, complete, buffer })
+        Ok(Feed { writer, chunk_len, free, filling: None, complete, buffer })
     }
 }
 
@@ -113,7 +113,7 @@ impl<T: Pod> Feed<T> {
 
     /// As [`send_some`](Self::send_some), or [`Error::Timeout`].
     pub fn send_some_timeout(&mut self, elements: &[T], wait: impl Into<Wait>) -> Result<usize> {
-        self.pour.check_between::<T>()?;
+        self.writer.check_at_element_start::<T>()?;
         self.write_bytes(bytemuck::cast_slice(elements), wait.into()).map(|n| n / size_of::<T>())
     }
 
@@ -121,27 +121,27 @@ impl<T: Pod> Feed<T> {
     /// Zero means that the reader has ended.
     pub fn read_from(&mut self, reader: &mut impl Read) -> io::Result<usize> {
         self.open_chunk()?;
-        let read = self.pour.read_from(reader)?;
+        let read = self.writer.read_from(reader)?;
         self.complete_if_full()?;
         Ok(read)
     }
 
     /// Makes what is sent from now on land after the work queued on `stream` so far.
     pub fn after(&mut self, stream: &Stream) -> Result<()> {
-        self.pour.after(stream)
+        self.writer.after(stream)
     }
 
     /// Completes the current chunk with what it has, so that it can be taken. Does not wait.
     pub fn end_chunk(&mut self) -> Result<()> {
-        self.pour.check_between::<T>()?;
-        let len = self.chunk_len - self.pour.remaining() / size_of::<T>();
+        self.writer.check_at_element_start::<T>()?;
+        let len = self.chunk_len - self.writer.remaining() / size_of::<T>();
         let Some(start) = self.filling.filter(|_| len > 0) else { return Ok(()) };
-        self.pour.aim(0..0)?;
+        self.writer.set_target(0..0)?;
         self.filling = None;
-        self.complete.push_back(Complete {
+        self.complete.push_back(CompleteChunk {
             start,
             len,
-            position: self.pour.sender.producer.position,
+            position: self.writer.sender.producer.position,
         });
         Ok(())
     }
@@ -159,10 +159,10 @@ impl<T: Pod> Feed<T> {
 
     /// As [`next_chunk`](Self::next_chunk), or [`Error::Timeout`].
     pub fn next_chunk_timeout(&mut self, wait: impl Into<Wait>) -> Result<Option<Chunk<'_, T>>> {
-        let Some(&Complete { start, len, position }) = self.complete.front() else {
+        let Some(&CompleteChunk { start, len, position }) = self.complete.front() else {
             return Ok(None);
         };
-        self.pour.sender.wait_until_consumed(position, wait.into())?;
+        self.writer.sender.wait_until_consumed(position, wait.into())?;
         let view = View::new(transfer::span(&self.buffer, start, len)?.start, len);
         Ok(Some(Chunk { feed: self, view, event: None }))
     }
@@ -173,13 +173,13 @@ impl<T: Pod> Feed<T> {
     pub fn finish(mut self) -> Result<DeviceBuffer<T>, Refused<Option<DeviceBuffer<T>>>> {
         let mut events = self.free.iter_mut().flat_map(|chunk| &mut chunk.1);
         let settled = events
-            .try_for_each(Awaited::synchronize)
-            .and_then(|()| self.pour.holdback.synchronize());
-        let pushed = settled.and_then(|()| self.pour.push());
-        transfer::finish(&self.pour.sender.end.kernel, pushed, self.buffer)
+            .try_for_each(Prerequisite::synchronize)
+            .and_then(|()| self.writer.prerequisites.synchronize());
+        let pushed = settled.and_then(|()| self.writer.send_partial_slot());
+        transfer::finish(&self.writer.sender.end.kernel, pushed, self.buffer)
     }
 
-    common_methods!(pour.sender.end, pour.sender.producer.position);
+    common_methods!(writer.sender.end, writer.sender.producer.position);
 
     /// The position of the ring at which the oldest complete chunk has arrived.
     #[cfg(feature = "async")]
@@ -192,8 +192,8 @@ impl<T: Pod> Feed<T> {
             return Ok(0);
         }
         self.open_chunk()?;
-        let written = self.pour.write(
-            &bytes[..bytes.len().min(self.pour.remaining())],
+        let written = self.writer.write(
+            &bytes[..bytes.len().min(self.writer.remaining())],
             for_lone_upload(bytes.len()),
             wait,
         )?;
@@ -204,15 +204,15 @@ impl<T: Pod> Feed<T> {
     fn open_chunk(&mut self) -> Result<()> {
         if self.filling.is_none() {
             let (start, event) = self.free.pop_front().ok_or(Error::Full)?;
-            event.into_iter().for_each(|event| self.pour.holdback.add(event));
+            event.into_iter().for_each(|event| self.writer.prerequisites.add(event));
             self.filling = Some(start);
-            self.pour.aim(transfer::span(&self.buffer, start, self.chunk_len)?)?;
+            self.writer.set_target(transfer::span(&self.buffer, start, self.chunk_len)?)?;
         }
         Ok(())
     }
 
     fn complete_if_full(&mut self) -> Result<()> {
-        if self.pour.remaining() == 0 { self.end_chunk() } else { Ok(()) }
+        if self.writer.remaining() == 0 { self.end_chunk() } else { Ok(()) }
     }
 }
 
@@ -223,7 +223,7 @@ impl<T: Pod> io::Write for Feed<T> {
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        Ok(self.pour.flush(Wait::FOREVER)?)
+        Ok(self.writer.flush(Wait::FOREVER)?)
     }
 }
 
@@ -247,15 +247,15 @@ impl<T: Pod> Chunk<'_, T> {
 impl<T> Drop for Chunk<'_, T> {
     fn drop(&mut self) {
         if let Some(chunk) = self.feed.complete.pop_front() {
-            let awaited = |event| Awaited::new(event, Some(self.feed.buffer.share()));
-            self.feed.free.push_back((chunk.start, self.event.take().map(awaited)));
+            let prerequisite = |event| Prerequisite::new(event, Some(self.feed.buffer.share()));
+            self.feed.free.push_back((chunk.start, self.event.take().map(prerequisite)));
         }
     }
 }
 
 impl<T> fmt::Debug for Feed<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.pour.sender.end.debug("Feed", self.pour.sender.producer.position, f)
+        self.writer.sender.end.debug("Feed", self.writer.sender.producer.position, f)
     }
 }
 

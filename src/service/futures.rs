@@ -1,6 +1,6 @@
 //! The awaitable forms of the services' methods.
 
-use super::pour::Pour;
+use super::slot_writer::SlotWriter;
 use crate::ends::{async_receive_methods, async_send_methods, awaitable};
 use crate::resident::{Probe, elsewhere, until};
 use crate::{
@@ -9,14 +9,16 @@ use crate::{
 };
 use bytemuck::Pod;
 
-awaitable!(Upload<T>, pour.sender.end);
-awaitable!(Feed<T>, pour.sender.end);
-awaitable!(Download<T>, raw.receiver.end);
+awaitable!(Upload<T>, writer.sender.end);
+awaitable!(Feed<T>, writer.sender.end);
+awaitable!(Download<T>, reader.receiver.end);
 awaitable!(Caller<Request, Reply>, replies);
 
-impl Pour {
+impl SlotWriter {
     fn probe_room(&self) -> Probe {
-        self.holdback.probe().unwrap_or_else(|| self.sender.end.probe_room(&self.sender.producer))
+        self.prerequisites
+            .probe()
+            .unwrap_or_else(|| self.sender.end.probe_room(&self.sender.producer))
     }
 }
 
@@ -40,11 +42,11 @@ impl<T: Pod> Upload<T> {
     finish_async!();
 
     fn probe_room(&self) -> Probe {
-        self.pour.probe_room()
+        self.writer.probe_room()
     }
 
     fn probe_flushed(&self) -> Probe {
-        self.pour.sender.end.probe_consumed(self.pour.sender.producer.position)
+        self.writer.sender.end.probe_consumed(self.writer.sender.producer.position)
     }
 }
 
@@ -53,23 +55,26 @@ impl<T: Pod> Download<T> {
     finish_async!();
 
     fn probe(&self) -> Probe {
-        let receiver = &self.raw.receiver;
-        self.raw.holdback.probe().unwrap_or_else(|| receiver.end.probe_message(receiver.position))
+        let receiver = &self.reader.receiver;
+        self.reader
+            .prerequisites
+            .probe()
+            .unwrap_or_else(|| receiver.end.probe_message(receiver.position))
     }
 }
 
 impl<T: Pod> Feed<T> {
     /// As [`send_some`](Self::send_some). If the future is dropped, it has taken no element.
     pub async fn send_some_async(&mut self, elements: &[T]) -> Result<usize> {
-        let probe = |feed: &Self| feed.pour.probe_room();
+        let probe = |feed: &Self| feed.writer.probe_room();
         until(self, |feed, wait| feed.send_some_timeout(elements, wait), probe).await
     }
 
     /// As [`next_chunk`](Self::next_chunk). If the future is dropped, it has taken no chunk.
     pub async fn next_chunk_async(&mut self) -> Result<Option<Chunk<'_, T>>> {
         if let Some(position) = self.next_arrival() {
-            let probe = |feed: &Self| feed.pour.sender.end.probe_consumed(position);
-            until(self, |feed, wait| feed.pour.sender.wait_until_consumed(position, wait), probe)
+            let probe = |feed: &Self| feed.writer.sender.end.probe_consumed(position);
+            until(self, |feed, wait| feed.writer.sender.wait_until_consumed(position, wait), probe)
                 .await?;
         }
         self.next_chunk_timeout(Wait::ONE_LOOK)
@@ -88,10 +93,10 @@ impl<Request: Pod, Reply: Pod> Caller<Request, Reply> {
         self.check_none_unanswered()?;
         self.send_async(request).await?;
         // The call counts as timed out until its reply is in hand, so a drop has nothing to do.
-        self.stale += 1;
+        self.given_up += 1;
         let last_reply = |caller: &mut Self, wait| loop {
-            let reply = caller.discard(wait)?;
-            if caller.stale == 0 {
+            let reply = caller.recv_given_up(wait)?;
+            if caller.given_up == 0 {
                 return Ok(reply);
             }
         };

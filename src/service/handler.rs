@@ -93,7 +93,7 @@ impl Handler {
         let requests = word_shape::<Request>(Kind::WordsIn, in_flight)?.with_copies(CALL_COPIES);
         let replies = word_shape::<Reply>(Kind::WordsOut, in_flight)?;
         let function = self.call_loop::<Request, Reply>(ptx::CALL_ENTRY, ptx::CALL_SIZES)?;
-        let (kernel, state) = self.kernel()?;
+        let (kernel, state) = self.new_kernel()?;
         let (requests, replies) = (kernel.attach(requests)?, kernel.attach(replies)?);
         let (grid, args) =
             (self.grid(1, 32 * CALL_POLLERS as u32), (requests.handle, replies.handle, state));
@@ -134,7 +134,7 @@ impl Handler {
         let stride = input.shape::<In>(Kind::SlotsIn)?.stride;
         // At most half of the ring, so that the host fills the other half meanwhile.
         let (batch, cached) = (input.count.div_ceil(2), WARM_BYTES.div_ceil(stride));
-        let (kernel, state) = self.kernel()?;
+        let (kernel, state) = self.new_kernel()?;
         let (sender, receiver) = (kernel.sender(input)?, kernel.receiver(output)?);
         let args = (sender.handle(), receiver.handle(), state, batch as u32, cached as u32);
         // SAFETY: these are the loop's parameters and launch shape; the handler is the caller's.
@@ -143,7 +143,7 @@ impl Handler {
     }
 
     /// A kernel that keeps the state, and the state's address.
-    pub(super) fn kernel(&self) -> Result<(Kernel, u64)> {
+    pub(super) fn new_kernel(&self) -> Result<(Kernel, u64)> {
         let kernel = self.module.context().kernel(self.options.for_own_loop())?;
         let Some((address, memory)) = &self.state else { return Ok((kernel, 0)) };
         kernel.context().check_same(memory.context())?;

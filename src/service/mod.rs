@@ -6,17 +6,17 @@ mod copying;
 mod download;
 mod echo;
 mod feed;
-mod fetch;
 #[cfg(feature = "async")]
 mod futures;
 mod handler;
-mod holdback;
+mod handler_states;
 mod pool;
-mod pour;
+mod prerequisites;
 #[cfg(feature = "async")]
 mod shared_caller;
 mod slices;
-mod swaps;
+mod slot_reader;
+mod slot_writer;
 mod transfer;
 mod upload;
 mod wide;

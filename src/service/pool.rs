@@ -52,7 +52,7 @@ impl Handler {
         Error::at_most(what, blocks as usize, fits.saturating_sub(POOL_HELPERS))?;
         let (from, to) = (input.shape::<In>(Kind::SlotsIn)?, output.shape::<Out>(Kind::SlotsOut)?);
 
-        let (kernel, state) = self.kernel()?;
+        let (kernel, state) = self.new_kernel()?;
         let (sender, receiver) = (kernel.sender(input)?, kernel.receiver(output)?);
         let board = boards::pool(kernel.first_position(), &to);
         let board = kernel.context().buffer_for(User::Ring, &board)?;

@@ -38,14 +38,14 @@ pub struct SharedCaller<Request, Reply>(Arc<Owner<Request, Reply>>);
 
 /// The clones' share. The watcher only borrows the queue, so the kernel never ends on its thread.
 struct Owner<Request, Reply> {
-    queue: Arc<Mutex<Queue<Request, Reply>>>,
+    queue: Arc<Mutex<CallQueue<Request, Reply>>>,
     replies: Ring<Region>,
     pace: Pace,
     /// Owns the memory that `replies` points to.
     kernel: Kernel,
 }
 
-struct Queue<Request, Reply> {
+struct CallQueue<Request, Reply> {
     /// `None` once every clone has been dropped.
     caller: Option<Caller<Request, Reply>>,
     next_number: u64,
@@ -53,19 +53,19 @@ struct Queue<Request, Reply> {
     unsent: BTreeMap<u64, Request>,
     sent: VecDeque<u64>,
     /// The calls that somebody waits for. The replies to others are discarded.
-    calls: BTreeMap<u64, Progress<Reply>>,
+    calls: BTreeMap<u64, CallState<Reply>>,
     /// Keeps the watcher looking.
     watch: Option<Arc<Watch<Request, Reply>>>,
 }
 
-enum Progress<Reply> {
+enum CallState<Reply> {
     Waiting(Option<Waker>),
     Ended(Result<Reply>),
 }
 
 /// What the watcher has of a queue.
 struct Watch<Request, Reply> {
-    queue: Weak<Mutex<Queue<Request, Reply>>>,
+    queue: Weak<Mutex<CallQueue<Request, Reply>>>,
     replies: Ring<Region>,
     /// The position of the next reply, as of its last look. Only the watcher uses it.
     position: AtomicU64,
@@ -78,7 +78,7 @@ struct Ticket<'a, Request, Reply> {
     /// The position of the next reply, as of its last look. Until that cell is written, nothing moves.
     position: u64,
     /// Whether other calls were under way when it was made.
-    has_company: bool,
+    has_other_calls: bool,
     is_in_queue: bool,
 }
 
@@ -97,7 +97,7 @@ impl<Request: Pod + Send, Reply: Pod + Send> Caller<Request, Reply> {
         }
         let (replies, pace, kernel) =
             (self.replies.ring.clone(), self.replies.pace, self.kernel().clone());
-        let queue = Queue {
+        let queue = CallQueue {
             caller: Some(self),
             next_number: 0,
             unsent: BTreeMap::new(),
@@ -134,7 +134,7 @@ impl<Request: Pod + Send, Reply: Pod + Send> SharedCaller<Request, Reply> {
     pub async fn call_async(&self, request: &Request) -> Result<Reply> {
         let mut ticket = Ticket::new(&self.0, request)?;
         // Other tasks get their requests in before this one looks for its reply.
-        if is_due_to_yield() || ticket.has_company {
+        if is_due_to_yield() || ticket.has_other_calls {
             yield_now().await;
         }
         let mut wait = Wait::BRIEF;
@@ -155,7 +155,7 @@ impl<Request, Reply> Owner<Request, Reply> {
     /// Runs `step` under the mutex, and then wakes the wakers that it has made due.
     fn with_queue<R>(
         &self,
-        step: impl FnOnce(&mut Queue<Request, Reply>, &mut Vec<Waker>) -> R,
+        step: impl FnOnce(&mut CallQueue<Request, Reply>, &mut Vec<Waker>) -> R,
     ) -> R {
         let mut due = Vec::new();
         let result = step(&mut lock(&self.queue), &mut due);
@@ -167,16 +167,19 @@ impl<Request, Reply> Owner<Request, Reply> {
 impl<'a, Request: Pod + Send, Reply: Pod + Send> Ticket<'a, Request, Reply> {
     fn new(owner: &'a Owner<Request, Reply>, request: &Request) -> Result<Self> {
         owner.kernel.check()?;
-        let (ticket, moved) = owner.with_queue(|queue, due| {
-            let (number, has_company) = (queue.next_number, !queue.calls.is_empty());
+        let (ticket, advanced) = owner.with_queue(|queue, due| {
+            let (number, has_other_calls) = (queue.next_number, !queue.calls.is_empty());
             queue.next_number += 1;
             queue.unsent.insert(number, *request);
-            queue.calls.insert(number, Progress::Waiting(None));
+            queue.calls.insert(number, CallState::Waiting(None));
             // Before anything is received, so that this call's own reply cannot be passed over.
             let position = queue.position();
-            (Self { owner, number, position, has_company, is_in_queue: true }, queue.advance(due))
+            (
+                Self { owner, number, position, has_other_calls, is_in_queue: true },
+                queue.advance(due),
+            )
         });
-        moved.map(|()| ticket)
+        advanced.map(|()| ticket)
     }
 
     #[inline]
@@ -192,9 +195,9 @@ impl<'a, Request: Pod + Send, Reply: Pod + Send> Ticket<'a, Request, Reply> {
                     return Ok(None);
                 }
                 owner.with_queue(|queue, due| {
-                    let moved = queue.advance(due);
+                    let advanced = queue.advance(due);
                     self.position = queue.position();
-                    self.take(queue).or(moved.err().map(Err)).transpose()
+                    self.take(queue).or(advanced.err().map(Err)).transpose()
                 })
             },
         )
@@ -202,13 +205,13 @@ impl<'a, Request: Pod + Send, Reply: Pod + Send> Ticket<'a, Request, Reply> {
 
     /// Leaves `waker` with the call, unless that has ended.
     fn sleep(&mut self, waker: &Waker) -> Poll<Result<Reply>> {
-        let (owner, mut progress) = (self.owner, Progress::Waiting(Some(waker.clone())));
+        let (owner, mut state) = (self.owner, CallState::Waiting(Some(waker.clone())));
         let mut queue = lock(&owner.queue);
         if let Some(outcome) = self.take(&mut queue) {
             return Poll::Ready(outcome);
         }
         // The waker that this replaces is dropped after the mutex is released.
-        mem::swap(queue.calls.get_mut(&self.number).expect("it is in the queue"), &mut progress);
+        mem::swap(queue.calls.get_mut(&self.number).expect("it is in the queue"), &mut state);
         // A new watch, so that the watcher is as eager as it is for any new wait.
         let (replies, position) = (owner.replies.clone(), AtomicU64::new(queue.position()));
         let watch = Arc::new(Watch { queue: Arc::downgrade(&owner.queue), replies, position });
@@ -221,20 +224,20 @@ impl<'a, Request: Pod + Send, Reply: Pod + Send> Ticket<'a, Request, Reply> {
 
 impl<Request, Reply> Ticket<'_, Request, Reply> {
     /// Takes the call out of the queue, if it has ended.
-    fn take(&mut self, queue: &mut Queue<Request, Reply>) -> Option<Result<Reply>> {
-        let has_ended = matches!(queue.calls.get(&self.number), Some(Progress::Ended(_)));
+    fn take(&mut self, queue: &mut CallQueue<Request, Reply>) -> Option<Result<Reply>> {
+        let has_ended = matches!(queue.calls.get(&self.number), Some(CallState::Ended(_)));
         match has_ended.then(|| self.leave(queue))?? {
-            Progress::Ended(outcome) => Some(outcome),
-            Progress::Waiting(_) => None,
+            CallState::Ended(outcome) => Some(outcome),
+            CallState::Waiting(_) => None,
         }
     }
 
-    fn leave(&mut self, queue: &mut Queue<Request, Reply>) -> Option<Progress<Reply>> {
+    fn leave(&mut self, queue: &mut CallQueue<Request, Reply>) -> Option<CallState<Reply>> {
         self.is_in_queue = false;
         queue.unsent.remove(&self.number);
-        let progress = queue.calls.remove(&self.number);
+        let state = queue.calls.remove(&self.number);
         queue.watch.take_if(|_| queue.calls.is_empty());
-        progress
+        state
     }
 }
 
@@ -246,7 +249,7 @@ impl<Request, Reply> Drop for Ticket<'_, Request, Reply> {
     }
 }
 
-impl<Request: Pod, Reply: Pod> Queue<Request, Reply> {
+impl<Request: Pod, Reply: Pod> CallQueue<Request, Reply> {
     fn position(&self) -> u64 {
         self.caller.as_ref().map_or(0, |caller| caller.answered)
     }
@@ -276,15 +279,15 @@ impl<Request: Pod, Reply: Pod> Queue<Request, Reply> {
     fn wake_all(&mut self, error: Option<Error>, due: &mut Vec<Waker>) {
         for call in self.calls.values_mut() {
             match (&mut *call, &error) {
-                (Progress::Waiting(Some(_)), Some(error)) => call.end(Err(error.clone()), due),
-                (Progress::Waiting(waker), None) => due.extend(waker.take()),
+                (CallState::Waiting(Some(_)), Some(error)) => call.end(Err(error.clone()), due),
+                (CallState::Waiting(waker), None) => due.extend(waker.take()),
                 _ => {}
             }
         }
     }
 }
 
-impl<Reply> Progress<Reply> {
+impl<Reply> CallState<Reply> {
     fn end(&mut self, outcome: Result<Reply>, due: &mut Vec<Waker>) {
         if let Self::Waiting(waker) = mem::replace(self, Self::Ended(outcome)) {
             due.extend(waker);

@@ -11,17 +11,17 @@ const BYTES_TO_REPAY_RINGS: usize = 128 << 20;
 
 /// A context's cache: one copier for each direction, so that an upload and a download can overlap.
 #[derive(Default)]
-struct Kept {
-    up: Mutex<Place>,
-    down: Mutex<Place>,
+struct CopierCache {
+    up: Mutex<CacheEntry>,
+    down: Mutex<CacheEntry>,
 }
 
 #[derive(Default)]
-struct Place {
+struct CacheEntry {
     /// Absent until it is worth making, and while a call has it.
     copier: Option<Copier>,
     /// The size of all copies so far that were large enough for rings.
-    bytes: usize,
+    bytes_so_far: usize,
 }
 
 impl Context {
@@ -97,13 +97,13 @@ impl Context {
         if direction.suits_driver(self, slice)? {
             return Ok(None);
         }
-        let mut place = lock(self.place(direction));
-        let was_repaid = place.bytes >= BYTES_TO_REPAY_RINGS;
-        place.bytes = place.bytes.saturating_add(slice.len());
+        let mut entry = lock(self.cache_entry(direction));
+        let was_repaid = entry.bytes_so_far >= BYTES_TO_REPAY_RINGS;
+        entry.bytes_so_far = entry.bytes_so_far.saturating_add(slice.len());
         // Only the first rings are sure to be kept. Any others must repay themselves in one call.
-        let repaying = if was_repaid { slice.len() } else { place.bytes };
-        let kept = place.copier.take_if(|copier| !copier.is_kept_off());
-        drop(place);
+        let repaying = if was_repaid { slice.len() } else { entry.bytes_so_far };
+        let kept = entry.copier.take_if(|copier| !copier.is_kept_off());
+        drop(entry);
         Ok(kept.or_else(|| (repaying >= BYTES_TO_REPAY_RINGS).then(|| self.bare().copier())))
     }
 
@@ -118,18 +118,18 @@ impl Context {
         let mut copier = copier?;
         let result = work(&mut copier);
         // The lock is released before an extra copier is dropped, which waits for its kernel.
-        let mut place = lock(self.place(direction));
-        if place.copier.is_none() {
-            place.copier = Some(copier);
+        let mut entry = lock(self.cache_entry(direction));
+        if entry.copier.is_none() {
+            entry.copier = Some(copier);
         }
         Some(result).filter(|result| !matches!(result, Err(Error::Alloc { .. })))
     }
 
-    fn place(&self, direction: Direction) -> &Mutex<Place> {
-        let kept: &Kept = self.cache();
+    fn cache_entry(&self, direction: Direction) -> &Mutex<CacheEntry> {
+        let cache: &CopierCache = self.cache();
         match direction {
-            Direction::Up => &kept.up,
-            Direction::Down => &kept.down,
+            Direction::Up => &cache.up,
+            Direction::Down => &cache.down,
         }
     }
 }

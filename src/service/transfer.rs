@@ -1,6 +1,6 @@
 //! Setting up the upload and download kernels.
 
-use super::{fetch::Fetch, pour::Pour};
+use super::{slot_reader::SlotReader, slot_writer::SlotWriter};
 use crate::ends::{End, RawSender};
 use crate::protocol::{Kind, Shape};
 use crate::{
@@ -17,25 +17,27 @@ const BATCH_BYTES: usize = 1 << 20;
 const MAX_THREADS: usize = 1024;
 
 /// An upload kernel, and a sender for each of its lanes. They have no target yet.
-pub(super) fn senders<T>(
+pub(super) fn start_upload<T>(
     context: &Context,
     slots: Slots,
     lanes: usize,
     options: Options,
-) -> Result<Vec<Pour>> {
+) -> Result<Vec<SlotWriter>> {
     let (shape, entry) = (slots.shape::<T>(Kind::SlotsIn)?, ptx::UPLOAD_ENTRY);
-    start(context, entry, shape, lanes, options, |end| RawSender::new(end).map(Pour::new::<T>))
+    start(context, entry, shape, lanes, options, |end| {
+        RawSender::new(end).map(SlotWriter::new::<T>)
+    })
 }
 
 /// A download kernel, and a receiver for each of its lanes. They have no source yet.
-pub(super) fn receivers<T>(
+pub(super) fn start_download<T>(
     context: &Context,
     slots: Slots,
     lanes: usize,
     options: Options,
-) -> Result<Vec<Fetch>> {
+) -> Result<Vec<SlotReader>> {
     let (shape, entry) = (slots.shape::<T>(Kind::SlotsOut)?, ptx::DOWNLOAD_ENTRY);
-    start(context, entry, shape, lanes, options, |end| Ok(Fetch::new(end)))
+    start(context, entry, shape, lanes, options, |end| Ok(SlotReader::new(end)))
 }
 
 fn start<E>(

@@ -1,7 +1,7 @@
 //! Streaming into a device buffer.
 
 use super::copying::for_lone_upload;
-use super::pour::Pour;
+use super::slot_writer::SlotWriter;
 use super::transfer::{self, or_refuse};
 use crate::ends::common_methods;
 use crate::{Context, DeviceBuffer, Options, Refused, Result, Slots, Stream, Wait, WriteBatch};
@@ -27,7 +27,7 @@ use std::{fmt, mem};
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct Upload<T> {
-    pub(super) pour: Pour,
+    pub(super) writer: SlotWriter,
     buffer: DeviceBuffer<T>,
 }
 
@@ -48,17 +48,17 @@ impl Context {
         slots: Slots,
         options: Options,
     ) -> Result<Upload<T>, Refused<DeviceBuffer<T>>> {
-        let (buffer, pour) = or_refuse(buffer, |buffer| {
-            let mut pour = transfer::senders::<T>(self, slots, 1, options)?.remove(0);
-            aim_at(&mut pour, buffer).map(|()| pour)
+        let (buffer, writer) = or_refuse(buffer, |buffer| {
+            let mut writer = transfer::start_upload::<T>(self, slots, 1, options)?.remove(0);
+            set_target_buffer(&mut writer, buffer).map(|()| writer)
         })?;
-        Ok(Upload { pour, buffer })
+        Ok(Upload { writer, buffer })
     }
 }
 
-fn aim_at<T>(pour: &mut Pour, buffer: &DeviceBuffer<T>) -> Result<()> {
-    transfer::lend(&pour.sender.end.kernel, buffer)?;
-    pour.aim(transfer::span(buffer, 0, buffer.len())?)
+fn set_target_buffer<T>(writer: &mut SlotWriter, buffer: &DeviceBuffer<T>) -> Result<()> {
+    transfer::lend(&writer.sender.end.kernel, buffer)?;
+    writer.set_target(transfer::span(buffer, 0, buffer.len())?)
 }
 
 impl<T: Pod> Upload<T> {
@@ -74,7 +74,7 @@ impl<T: Pod> Upload<T> {
 
     /// As [`send`](Self::send), or [`Error::Timeout`](crate::Error::Timeout).
     pub fn send_timeout(&mut self, elements: &[T], wait: impl Into<Wait>) -> Result<()> {
-        self.pour.send(elements, wait.into())
+        self.writer.send(elements, wait.into())
     }
 
     /// Lends up to `max` slots to fill in place, as [`Sender::reserve`](crate::Sender::reserve) does.
@@ -93,35 +93,35 @@ impl<T: Pod> Upload<T> {
         max: usize,
         wait: impl Into<Wait>,
     ) -> Result<WriteBatch<'_, T>> {
-        self.pour.reserve(max, wait.into())
+        self.writer.reserve(max, wait.into())
     }
 
     /// Makes one `read` of a socket or file straight into a slot, and returns the number of bytes.
     /// Zero means that the reader has ended, or that [`remaining`](Self::remaining) is zero.
     pub fn read_from(&mut self, reader: &mut impl Read) -> io::Result<usize> {
-        self.pour.read_from(reader)
+        self.writer.read_from(reader)
     }
 
     /// Returns when everything so far is in device memory. Work queued afterwards on any stream
     /// sees it.
     pub fn flush(&mut self) -> Result<()> {
-        self.pour.flush(Wait::FOREVER)
+        self.writer.flush(Wait::FOREVER)
     }
 
     /// As [`flush`](Self::flush), or [`Error::Full`](crate::Error::Full) at once.
     pub fn try_flush(&mut self) -> Result<()> {
-        self.pour.flush(Wait::TRY)
+        self.writer.flush(Wait::TRY)
     }
 
     /// As [`flush`](Self::flush), or [`Error::Timeout`](crate::Error::Timeout).
     pub fn flush_timeout(&mut self, wait: impl Into<Wait>) -> Result<()> {
-        self.pour.flush(wait.into())
+        self.writer.flush(wait.into())
     }
 
     /// Makes what is sent from now on land after the work queued on `stream` so far. The ring
     /// counts as full until then.
     pub fn after(&mut self, stream: &Stream) -> Result<()> {
-        self.pour.after(stream)
+        self.writer.after(stream)
     }
 
     /// Flushes, and fills these elements of the buffer from now on.
@@ -129,12 +129,12 @@ impl<T: Pod> Upload<T> {
         let target = transfer::selection(&self.buffer, elements)?;
         // Slots are moved side by side, so one that is still on its way could land on a later one.
         self.flush()?;
-        self.pour.aim(target)
+        self.writer.set_target(target)
     }
 
     /// How many whole elements there is still room for.
     pub fn remaining(&self) -> usize {
-        self.pour.remaining() / size_of::<T>()
+        self.writer.remaining() / size_of::<T>()
     }
 
     /// Flushes, and lends the buffer, to read or to hand to a kernel.
@@ -149,7 +149,7 @@ impl<T: Pod> Upload<T> {
     ) -> Result<DeviceBuffer<T>, Refused<DeviceBuffer<T>>> {
         let (next, ()) = or_refuse(next, |next| {
             self.flush()?;
-            aim_at(&mut self.pour, next)
+            set_target_buffer(&mut self.writer, next)
         })?;
         Ok(mem::replace(&mut self.buffer, next))
     }
@@ -158,17 +158,17 @@ impl<T: Pod> Upload<T> {
     ///
     /// An error comes with the buffer too, unless the kernel's end cannot be confirmed.
     pub fn finish(mut self) -> Result<DeviceBuffer<T>, Refused<Option<DeviceBuffer<T>>>> {
-        let pushed = self.pour.push();
-        transfer::finish(&self.pour.sender.end.kernel, pushed, self.buffer)
+        let pushed = self.writer.send_partial_slot();
+        transfer::finish(&self.writer.sender.end.kernel, pushed, self.buffer)
     }
 
-    common_methods!(pour.sender.end, pour.sender.producer.position);
+    common_methods!(writer.sender.end, writer.sender.producer.position);
 }
 
 /// Bytes need not come in whole elements. A write that would pass the buffer's end writes nothing.
 impl<T: Pod> io::Write for Upload<T> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        Ok(self.pour.write(bytes, for_lone_upload(bytes.len()), Wait::FOREVER)?)
+        Ok(self.writer.write(bytes, for_lone_upload(bytes.len()), Wait::FOREVER)?)
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -178,6 +178,6 @@ impl<T: Pod> io::Write for Upload<T> {
 
 impl<T> fmt::Debug for Upload<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.pour.sender.end.debug("Upload", self.pour.sender.producer.position, f)
+        self.writer.sender.end.debug("Upload", self.writer.sender.producer.position, f)
     }
 }

@@ -1,6 +1,6 @@
 //! Wide calls: a block or a grid answers requests of up to 4 KiB.
 
-use super::swaps::Swaps;
+use super::handler_states::HandlerStates;
 use crate::memory::User;
 use crate::protocol::layout::WIDE_MESSAGE_BYTES;
 use crate::protocol::{Kind, Shape, boards};
@@ -75,14 +75,14 @@ impl Handler {
         let entry = if blocks == 1 { ptx::WIDE_ENTRY } else { ptx::GRID_ENTRY };
         let function = self.call_loop::<Request, Reply>(entry, ptx::WIDE_SIZES)?;
 
-        let (kernel, state) = self.kernel()?;
+        let (kernel, state) = self.new_kernel()?;
         let (requests, replies) = (kernel.attach(requests)?, kernel.attach(replies)?);
         let board = context.buffer_for(User::Ring, &boards::wide(&requests.ring.shape, state))?;
         let args = (requests.handle, replies.handle, board.view().address());
         kernel.keep(board);
         // SAFETY: these are the loop's parameters and launch shape; the handler is the caller's.
         unsafe { kernel.prepare(&function, self.grid(blocks, self.threads), args) }?;
-        let swaps = Swaps::new(self.state.as_ref().map(|state| state.1.clone()));
-        Ok(Caller::new(requests, replies, Some(swaps)))
+        let states = HandlerStates::new(self.state.as_ref().map(|state| state.1.clone()));
+        Ok(Caller::new(requests, replies, Some(states)))
     }
 }

@@ -73,7 +73,7 @@ fn fetch(receiver: &mut Receiver, orders: &mut Orders) {
     for _ in 0..2 {
         let (contents, start) = (sim.bytes(len), sim.pick(&[0, 0, 4, 3]));
         source.write(0, &contents);
-        orders.aim(source.address + start as u64..source.address + len as u64);
+        orders.set_source(source.address + start as u64..source.address + len as u64);
         let mut fetched = Vec::new();
         let mut read = 0;
         loop {

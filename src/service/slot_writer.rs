@@ -1,8 +1,8 @@
 //! A stream of bytes, cut into the slots of an upload ring.
 
 use super::copying::{CopyFn, PLAIN};
-use super::holdback::{Awaited, Holdback};
-use crate::ends::{RawSender, Route};
+use super::prerequisites::{Prerequisite, Prerequisites};
+use crate::ends::{CommitHook, RawSender};
 use crate::protocol::{Producer, Region, orders::Target};
 use crate::{Error, Pod, Result, Stream, Wait, WriteBatch};
 use std::io::{self, Read};
@@ -11,25 +11,25 @@ use std::ops::Range;
 /// How much is copied between two notifications, each of which is a full fence.
 const BATCH_BYTES: usize = 64 << 10;
 
-pub(super) struct Pour {
+pub(super) struct SlotWriter {
     pub sender: RawSender,
-    pub holdback: Holdback,
+    pub prerequisites: Prerequisites,
     target: Target,
     /// How much of the next slot is filled. That slot is free whenever this is not zero.
     filled: usize,
     /// Slots are cut short only by a multiple of this.
-    element: usize,
+    element_bytes: usize,
 }
 
-impl Pour {
+impl SlotWriter {
     /// A stream of `T`. If it is written in whole elements, every write takes whole elements.
     pub fn new<T>(sender: RawSender) -> Self {
         Self {
             sender,
-            holdback: Holdback::default(),
+            prerequisites: Prerequisites::default(),
             target: Target::default(),
             filled: 0,
-            element: size_of::<T>(),
+            element_bytes: size_of::<T>(),
         }
     }
 
@@ -39,15 +39,15 @@ impl Pour {
     }
 
     /// Sends what is pending, and has later bytes go to `target`.
-    pub fn aim(&mut self, target: Range<u64>) -> Result<()> {
-        self.push()?;
+    pub fn set_target(&mut self, target: Range<u64>) -> Result<()> {
+        self.send_partial_slot()?;
         self.target = Target(target);
         Ok(())
     }
 
     /// Sends the slot that is partly filled, if there is one.
     #[inline]
-    pub fn push(&mut self) -> Result<()> {
+    pub fn send_partial_slot(&mut self) -> Result<()> {
         if self.filled == 0 {
             return Ok(());
         }
@@ -59,11 +59,12 @@ impl Pour {
     /// Sends what is pending, and then `message` in a slot of its own.
     #[inline]
     pub fn send<T: Pod>(&mut self, message: &[T], wait: Wait) -> Result<()> {
-        self.check_between::<T>()?;
-        self.push()?;
+        self.check_at_element_start::<T>()?;
+        self.send_partial_slot()?;
         self.sender.check_lengths::<T>(&[message.len()])?;
         check_room(&self.target, message.len(), size_of::<T>())?;
-        let mut slots = self.sender.reserve::<T>(1, wait, || self.holdback.is_open(), None)?;
+        let mut slots =
+            self.sender.reserve::<T>(1, wait, || self.prerequisites.are_done(), None)?;
         slots[0][..message.len()].copy_from_slice(message);
         self.filled = size_of_val(message);
         self.publish();
@@ -73,27 +74,27 @@ impl Pour {
     /// Sends what is pending, and lends free slots.
     #[inline]
     pub fn reserve<T>(&mut self, max: usize, wait: Wait) -> Result<WriteBatch<'_, T>> {
-        self.check_between::<T>()?;
-        self.push()?;
-        self.sender.reserve(max, wait, || self.holdback.is_open(), Some(&mut self.target))
+        self.check_at_element_start::<T>()?;
+        self.send_partial_slot()?;
+        self.sender.reserve(max, wait, || self.prerequisites.are_done(), Some(&mut self.target))
     }
 
     /// Fails unless the next byte is the first of an element.
     #[inline]
-    pub fn check_between<T>(&self) -> Result<()> {
+    pub fn check_at_element_start<T>(&self) -> Result<()> {
         Error::whole::<T>(self.remaining())
     }
 
     /// Holds later bytes back until the work queued on `stream` so far is done.
     pub fn after(&mut self, stream: &Stream) -> Result<()> {
-        self.push()?;
-        self.holdback.add(Awaited::new(stream.record()?, None));
+        self.send_partial_slot()?;
+        self.prerequisites.add(Prerequisite::new(stream.record()?, None));
         Ok(())
     }
 
     /// Sends what is pending, and waits until all is in device memory.
     pub fn flush(&mut self, wait: Wait) -> Result<()> {
-        self.push()?;
+        self.send_partial_slot()?;
         self.sender.wait_until_consumed(self.sender.producer.position, wait)
     }
 
@@ -111,7 +112,7 @@ impl Pour {
         let (mut rest, mut has_published) = (bytes, false);
         for _ in 0..self.room(slots, wait)? {
             // SAFETY: `room` found this many slots free, and each turn publishes at most one.
-            let space = unsafe { self.space() };
+            let space = unsafe { self.unfilled_part() };
             let (now, later) = rest.split_at(space.len().min(rest.len()));
             copy(&mut space[..now.len()], now);
             has_published |= self.advance(now.len());
@@ -137,7 +138,7 @@ impl Pour {
         }
         self.room(1, Wait::FOREVER)?;
         // SAFETY: `room` found the slot free.
-        let space = unsafe { self.space() };
+        let space = unsafe { self.unfilled_part() };
         let read = loop {
             match reader.read(space) {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
@@ -156,8 +157,8 @@ impl Pour {
     /// # Safety
     ///
     /// That slot is free.
-    unsafe fn space(&mut self) -> &mut [u8] {
-        let part = self.filled..self.limit();
+    unsafe fn unfilled_part(&mut self) -> &mut [u8] {
+        let part = self.filled..self.slot_limit();
         // SAFETY: a free slot is the host's, and `self` is borrowed mutably.
         unsafe { &mut self.sender.slot(0).as_mut()[part] }
     }
@@ -165,22 +166,22 @@ impl Pour {
     /// How much the next slot takes. It ends with an element, even if a flush left it to start inside
     /// one. The kernel is fastest at addresses that are multiples of 16, so a large slot that would
     /// end elsewhere is cut short, and those after it start aligned.
-    fn limit(&self) -> usize {
+    fn slot_limit(&self) -> usize {
         let (start, left) = (self.target.0.start as usize, self.target.room());
         let capacity = self.sender.capacity();
         if left <= capacity {
             return left;
         }
-        let room = left - (left - capacity).next_multiple_of(self.element);
+        let room = left - (left - capacity).next_multiple_of(self.element_bytes);
         let overhang = (start + room) % 16;
-        let may_cut = room >= 256 && overhang.is_multiple_of(self.element);
+        let may_cut = room >= 256 && overhang.is_multiple_of(self.element_bytes);
         room - if may_cut { overhang } else { 0 }
     }
 
     /// Notes `bytes` more in the next slot, and publishes it if that fills it.
     fn advance(&mut self, bytes: usize) -> bool {
         self.filled += bytes;
-        let is_full = bytes > 0 && self.filled == self.limit();
+        let is_full = bytes > 0 && self.filled == self.slot_limit();
         if is_full {
             self.publish();
         }
@@ -189,7 +190,7 @@ impl Pour {
 
     #[inline]
     fn room(&mut self, max: usize, wait: Wait) -> Result<usize> {
-        self.sender.room(max, wait, || self.holdback.is_open())
+        self.sender.room(max, wait, || self.prerequisites.are_done())
     }
 
     /// Publishes the next slot, with what it has been filled with. The kernel must then be notified.
@@ -201,18 +202,18 @@ impl Pour {
     }
 }
 
-impl Route for Target {
-    fn route(
+impl CommitHook for Target {
+    fn before_publish(
         &mut self,
         producer: &Producer<Region>,
         lengths: &[usize],
-        element: usize,
+        element_bytes: usize,
     ) -> Result<()> {
-        check_room(self, lengths.iter().sum(), element)?;
+        check_room(self, lengths.iter().sum(), element_bytes)?;
         // On copies, which stay in registers.
         let (mut target, Producer { ring, position, .. }) = (self.clone(), producer.clone());
         for (len, ahead) in lengths.iter().zip(0..) {
-            target.assign(&ring, position.wrapping_add(ahead), len * element);
+            target.assign(&ring, position.wrapping_add(ahead), len * element_bytes);
         }
         *self = target;
         Ok(())
@@ -220,10 +221,10 @@ impl Route for Target {
 }
 
 #[inline]
-fn check_room(target: &Target, elements: usize, element: usize) -> Result<()> {
+fn check_room(target: &Target, elements: usize, element_bytes: usize) -> Result<()> {
     Error::at_most(
         "the number of elements for the rest of the buffer",
         elements,
-        target.room() / element,
+        target.room() / element_bytes,
     )
 }

@@ -5,18 +5,18 @@ use crate::{DeviceBuffer, Kernel, Result};
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-pub(super) struct Swaps {
+pub(super) struct HandlerStates {
     /// The address of a state that the next request is to announce.
-    pub next: Option<u64>,
+    pub unannounced: Option<u64>,
     /// Oldest first, each with the number of calls that were sent before its first. Only ever
     /// replaced whole, so a panic cannot leave it half changed.
     states: AssertUnwindSafe<Vec<(u64, Arc<DeviceMemory>)>>,
 }
 
-impl Swaps {
+impl HandlerStates {
     pub fn new(first: Option<Arc<DeviceMemory>>) -> Self {
         let states = first.into_iter().map(|state| (0, state)).collect();
-        Self { next: None, states: AssertUnwindSafe(states) }
+        Self { unannounced: None, states: AssertUnwindSafe(states) }
     }
 
     /// Gives `state` to the calls after the `sent` that have been made. Has `kernel` keep it, and
@@ -30,11 +30,12 @@ impl Swaps {
     ) -> Result<()> {
         // A state that no request has announced was never seen. One whose successor has answered a
         // call is done with, since that reply was released (PUBLISH).
-        let announced = &self.states[..self.states.len() - usize::from(self.next.is_some())];
+        let announced = &self.states[..self.states.len() - usize::from(self.unannounced.is_some())];
         let in_use = announced.iter().rposition(|&(first_call, _)| first_call < answered);
         let states = [&announced[in_use.unwrap_or(0)..], &[(sent, state.share())]].concat();
         kernel.lend(Some(Box::new(states.clone())))?;
-        *self = Self { next: Some(state.view().address()), states: AssertUnwindSafe(states) };
+        *self =
+            Self { unannounced: Some(state.view().address()), states: AssertUnwindSafe(states) };
         Ok(())
     }
 }

@@ -7,13 +7,13 @@ use std::mem;
 use std::sync::Arc;
 
 /// The end of other GPU work. Dropping it waits for that work, if it is known to use a buffer.
-pub(super) struct Awaited {
+pub(super) struct Prerequisite {
     event: Arc<Event>,
     /// Present until the work is known to have ended.
     memory: Option<Arc<DeviceMemory>>,
 }
 
-impl Awaited {
+impl Prerequisite {
     pub fn new(event: Event, memory: Option<Arc<DeviceMemory>>) -> Self {
         Self { event: Arc::new(event), memory }
     }
@@ -29,7 +29,7 @@ impl Awaited {
     }
 }
 
-impl Drop for Awaited {
+impl Drop for Prerequisite {
     fn drop(&mut self) {
         if self.memory.is_some() && matches!(self.event.settle(), Outcome::Unknown(_)) {
             mem::forget(self.memory.take());
@@ -40,18 +40,18 @@ impl Drop for Awaited {
 /// Work that a transfer has to wait for. A built-in kernel waits only for the host, so the host
 /// holds the slots back.
 #[derive(Default)]
-pub(super) struct Holdback(Vec<Awaited>);
+pub(super) struct Prerequisites(Vec<Prerequisite>);
 
-impl Holdback {
-    pub fn add(&mut self, work: Awaited) {
+impl Prerequisites {
+    pub fn add(&mut self, work: Prerequisite) {
         self.0.push(work);
     }
 
     pub fn synchronize(&mut self) -> Result<()> {
-        self.0.iter_mut().try_for_each(Awaited::synchronize)
+        self.0.iter_mut().try_for_each(Prerequisite::synchronize)
     }
 
-    /// Holds when the work that [`is_open`](Self::is_open) stopped at has ended, if there is any.
+    /// Holds when the work that [`are_done`](Self::are_done) stopped at has ended, if there is any.
     #[cfg(feature = "async")]
     pub fn probe(&self) -> Option<crate::resident::Probe> {
         let event = Arc::downgrade(&self.0.last()?.event);
@@ -59,7 +59,7 @@ impl Holdback {
     }
 
     #[inline]
-    pub fn is_open(&mut self) -> Result<bool> {
+    pub fn are_done(&mut self) -> Result<bool> {
         while let Some(work) = self.0.last_mut() {
             if !work.is_done()? {
                 return Ok(false);

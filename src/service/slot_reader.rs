@@ -1,44 +1,44 @@
 //! A range of device memory, fetched through the slots of a download ring.
 
-use super::holdback::{Awaited, Holdback};
+use super::prerequisites::{Prerequisite, Prerequisites};
 use crate::ends::{End, RawReceiver, Recycler};
 use crate::protocol::orders::Orders;
 use crate::protocol::{Region, Ring};
 use crate::{Error, Event, ReadBatch, Result, Wait};
 use std::ops::Range;
 
-pub(super) struct Fetch {
+pub(super) struct SlotReader {
     pub receiver: RawReceiver,
-    progress: Progress,
-    pub holdback: Holdback,
+    progress: ReadProgress,
+    pub prerequisites: Prerequisites,
 }
 
-struct Progress {
+struct ReadProgress {
     orders: Orders,
     /// How much of the next message has been read as bytes.
-    skip: usize,
+    bytes_read: usize,
 }
 
-impl Recycler for Progress {
+impl Recycler for ReadProgress {
     fn recycle(&mut self, ring: &Ring<Region>, position: u64, count: usize) -> bool {
-        self.skip = 0;
+        self.bytes_read = 0;
         self.orders.advance(ring, position, count)
     }
 }
 
-impl Fetch {
+impl SlotReader {
     /// It has no source yet.
     pub fn new(end: End) -> Self {
-        let progress = Progress { orders: Orders::new(&end.ring), skip: 0 };
-        Self { receiver: RawReceiver::new(end), progress, holdback: Holdback::default() }
+        let progress = ReadProgress { orders: Orders::new(&end.ring), bytes_read: 0 };
+        Self { receiver: RawReceiver::new(end), progress, prerequisites: Prerequisites::default() }
     }
 
     #[inline]
     pub fn recv_batch<T>(&mut self, max: usize, wait: Wait) -> Result<ReadBatch<'_, T>> {
         RawReceiver::check_max(max)?;
-        Error::whole::<T>(self.progress.skip)?;
+        Error::whole::<T>(self.progress.bytes_read)?;
         self.find(max, wait)?;
-        Ok(self.receiver.lend(self.progress.skip, Some(&mut self.progress)))
+        Ok(self.receiver.lend(self.progress.bytes_read, Some(&mut self.progress)))
     }
 
     pub fn slot_count(&self) -> usize {
@@ -48,7 +48,7 @@ impl Fetch {
     /// The unread bytes of the next message, and none at the end.
     pub fn fill_buf(&mut self) -> Result<&[u8]> {
         match self.find(1, Wait::FOREVER) {
-            Ok(()) => Ok(&self.receiver.message(0)[self.progress.skip..]),
+            Ok(()) => Ok(&self.receiver.message(0)[self.progress.bytes_read..]),
             Err(Error::Disconnected) => Ok(&[]),
             Err(error) => Err(error),
         }
@@ -57,8 +57,8 @@ impl Fetch {
     /// Marks bytes that `fill_buf` gave as read.
     pub fn consume(&mut self, bytes: usize) {
         let Some(&len) = self.receiver.lengths.first() else { return };
-        self.progress.skip = self.progress.skip.saturating_add(bytes);
-        if self.progress.skip >= len as usize {
+        self.progress.bytes_read = self.progress.bytes_read.saturating_add(bytes);
+        if self.progress.bytes_read >= len as usize {
             self.receiver.release(1, Some(&mut self.progress));
         }
     }
@@ -69,16 +69,18 @@ impl Fetch {
         event: impl FnOnce() -> Result<Event>,
         end: u64,
     ) -> Result<()> {
-        Error::whole::<T>(self.progress.skip)?;
+        Error::whole::<T>(self.progress.bytes_read)?;
         let event = event()?;
-        self.aim(self.progress.orders.next_address() + self.progress.skip as u64..end)?;
-        self.holdback.add(Awaited::new(event, None));
+        self.set_source(
+            self.progress.orders.next_address() + self.progress.bytes_read as u64..end,
+        )?;
+        self.prerequisites.add(Prerequisite::new(event, None));
         Ok(())
     }
 
     /// Reads `source` from now on. First waits for the orders that are out and discards what they
     /// bring, so the kernel has finished with the source before.
-    pub fn aim(&mut self, source: Range<u64>) -> Result<()> {
+    pub fn set_source(&mut self, source: Range<u64>) -> Result<()> {
         self.progress.orders.order_no_more();
         loop {
             match self.find(usize::MAX, Wait::FOREVER) {
@@ -87,12 +89,12 @@ impl Fetch {
                 }
                 Err(Error::Disconnected) => break,
                 Err(error) => {
-                    self.progress.orders.ending = error.clone();
+                    self.progress.orders.error_at_end = error.clone();
                     return Err(error);
                 }
             }
         }
-        self.progress.orders.aim(source);
+        self.progress.orders.set_source(source);
         Ok(())
     }
 
@@ -105,7 +107,7 @@ impl Fetch {
         }
         let (orders, receiver) = (&self.progress.orders, &mut self.receiver);
         if orders.is_finished() {
-            return receiver.end.kernel.check_process().and(Err(orders.ending.clone()));
+            return receiver.end.kernel.check_process().and(Err(orders.error_at_end.clone()));
         }
         receiver.find(max, wait)?;
         orders.check(&receiver.lengths).inspect_err(|_| receiver.lengths.clear())
@@ -114,7 +116,7 @@ impl Fetch {
     #[cold]
     fn start_orders(&mut self, wait: Wait) -> Result<()> {
         let RawReceiver { end, position, .. } = &mut self.receiver;
-        end.wait_to_recv(wait, *position, |_| Ok(self.holdback.is_open()?.then_some(())))?;
+        end.wait_to_recv(wait, *position, |_| Ok(self.prerequisites.are_done()?.then_some(())))?;
         self.progress.orders.advance(&end.ring, *position, 0);
         end.kernel.notify()
     }
