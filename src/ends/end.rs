@@ -1,7 +1,6 @@
 //! A ring's memory, and what every host end has in common.
 
-use crate::memory::{Pinned, User};
-use crate::protocol::layout::RING_BYTES;
+use crate::memory::Pinned;
 use crate::protocol::{Kind, Region, Ring, Shape};
 use crate::{Error, Kernel, Pace, Result, Wait};
 use bytemuck::{Pod, Zeroable};
@@ -57,57 +56,10 @@ pub(crate) struct End {
     pub kernel: Kernel,
 }
 
-impl Kernel {
-    /// Drops a sender, which closes `ring`, and reports a kernel that has failed or will not read it.
-    pub(super) fn close_by_dropping(self, ring: Ring<Region>, sender: impl Sized) -> Result<()> {
-        drop(sender);
-        self.check_process()?;
-        if ring.has_backlog() {
-            self.try_state();
-        }
-        match self.check() {
-            // A kernel that returns on seeing the end has done nothing wrong.
-            Err(Error::Exited) => self.check_read(&[ring]),
-            result => result,
-        }
-    }
-
-    /// Adds a ring.
-    pub(crate) fn attach(&self, shape: Shape) -> Result<End> {
-        Ok(self.attach_lanes(shape, 1)?.remove(0))
-    }
-
-    /// Adds `lanes` rings of one shape, whose descriptors lie side by side.
-    pub(crate) fn attach_lanes(&self, shape: Shape, lanes: usize) -> Result<Vec<End>> {
-        let (context, shape) = (self.context(), Shape { first: self.first_position(), ..shape });
-        let bytes = Error::product(lanes, shape.bytes)?;
-        let memory = Pinned::new(context, bytes, User::Ring)?;
-        // SAFETY: the allocation is zeroed, and the kernel keeps it; every user of it has the kernel.
-        let whole = unsafe { Region::new(memory.start(), bytes) };
-        let start = memory.address_in(context)?;
-        let address = |lane| start + (lane * shape.bytes) as u64;
-        let descriptors: Vec<_> = (0..lanes).map(|lane| shape.descriptor(address(lane))).collect();
-        let descriptors = context.buffer_for(User::Ring, &descriptors)?;
-        let ends = (0..lanes).map(|lane| End {
-            ring: Ring { words: whole.part(lane * shape.bytes, shape.bytes), shape },
-            handle: Handle(descriptors.view().address() + (lane * RING_BYTES) as u64),
-            address: address(lane),
-            waits: 0,
-            pace: Pace::new(),
-            kernel: self.clone(),
-        });
-        let ends: Vec<_> = ends.collect();
-        ends.iter().for_each(|end| end.ring.init());
-        self.keep((memory, descriptors));
-        Ok(ends)
-    }
-}
-
 impl End {
-    /// Has [`Kernel::shutdown`] wait until this ring is empty.
-    pub fn drained_at_shutdown(self) -> Result<Self> {
-        self.kernel.drain_at_shutdown(self.ring.clone())?;
-        Ok(self)
+    /// `kernel` keeps the memory that `ring` points to.
+    pub(super) fn new(ring: Ring<Region>, handle: Handle, address: u64, kernel: Kernel) -> Self {
+        Self { ring, handle, address, waits: 0, pace: Pace::new(), kernel }
     }
 
     /// Fails if the kernel is known to take no more messages. One that gave this ring up before it
@@ -189,6 +141,34 @@ impl End {
             fields.field("device_position", &device_position);
         }
         fields.field("kernel", &self.kernel).finish()
+    }
+}
+
+/// Drops `sender`, which closes its ring. Fails if the kernel has failed or will not read the rest.
+pub(super) fn close_and_check<S>(sender: S, end_of: fn(&S) -> &End) -> Result<()> {
+    let (kernel, ring) = (end_of(&sender).kernel.clone(), end_of(&sender).ring.clone());
+    drop(sender);
+    kernel.check_process()?;
+    if ring.has_backlog() {
+        // Without a query of its stream, a kernel that has returned or faulted would go unnoticed.
+        kernel.try_state();
+    }
+    match kernel.check() {
+        // A kernel may return once it has seen the end, so only unread messages make that an error.
+        Err(Error::Exited) => kernel.check_read(&[ring]),
+        result => result,
+    }
+}
+
+/// Repeats `step` until it fails. `Disconnected` is the normal end of a stream, and gives `Ok`.
+#[inline(always)]
+pub(crate) fn repeat_until_disconnected(mut step: impl FnMut() -> Result<()>) -> Result<()> {
+    loop {
+        match step() {
+            Ok(()) => {}
+            Err(Error::Disconnected) => return Ok(()),
+            Err(error) => return Err(error),
+        }
     }
 }
 

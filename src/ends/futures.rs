@@ -1,7 +1,7 @@
 //! The awaitable forms of the plain ends' methods.
 
-use super::End;
-use crate::protocol::{Kind, Producer, Region};
+use super::{End, RawSender};
+use crate::protocol::Kind;
 use crate::resident::{Awaitable, Probe, Sleeper, until};
 use crate::{
     Call, Error, Kernel, Message, Pace, ReadBatch, Receiver, Result, Sender, Server, Wait,
@@ -23,11 +23,6 @@ impl End {
         })
     }
 
-    /// Holds when there is room for the producer's next message, or never will be.
-    pub fn probe_room(&self, producer: &Producer<Region>) -> Probe {
-        self.probe_consumed(self.ring.shape.lap_before(producer.position).wrapping_add(1))
-    }
-
     /// Holds when the message at `position` has begun to come, or never will.
     pub fn probe_message(&self, position: u64) -> Probe {
         let ring = self.ring.clone();
@@ -36,6 +31,19 @@ impl End {
             Kind::SlotsIn | Kind::SlotsOut => ring.peek(position) != Ok(None),
             Kind::WordsIn | Kind::WordsOut => !ring.is_cell_untouched(position),
         })
+    }
+}
+
+impl RawSender {
+    /// A probe that is true once there is room for the next message, or never will be.
+    pub fn probe_room(&self) -> Probe {
+        let last_use = self.end.ring.shape.lap_before(self.producer.position);
+        self.end.probe_consumed(last_use.wrapping_add(1))
+    }
+
+    /// A probe that is true once the kernel has finished with all that was sent, or never will.
+    pub fn probe_flushed(&self) -> Probe {
+        self.end.probe_consumed(self.producer.position)
     }
 }
 
@@ -53,7 +61,7 @@ pub(crate) use awaitable;
 
 awaitable!(Sender<T>, raw.end);
 awaitable!(Receiver<T>, raw.end);
-awaitable!(WordSender<T>, end);
+awaitable!(WordSender<T>, raw.end);
 awaitable!(WordReceiver<T>, end);
 
 impl<Request, Reply> Awaitable for Server<Request, Reply> {
@@ -63,27 +71,27 @@ impl<Request, Reply> Awaitable for Server<Request, Reply> {
 }
 
 /// What an end receives, as a stream that ends where the ring does, or after an error.
-pub(crate) struct EndStream<Holder, End, Item> {
+pub(crate) struct EndStream<Holder, E, Item> {
     end: Holder,
     has_ended: bool,
     sleeper: Sleeper,
-    step: fn(&mut End, Wait) -> Result<Item>,
-    probe: fn(&End) -> Probe,
+    step: fn(&mut E, Wait) -> Result<Item>,
+    probe: fn(&E) -> Probe,
 }
 
-impl<Holder, End, Item> EndStream<Holder, End, Item> {
+impl<Holder, E, Item> EndStream<Holder, E, Item> {
     pub fn new(
         end: Holder,
-        step: fn(&mut End, Wait) -> Result<Item>,
-        probe: fn(&End) -> Probe,
+        step: fn(&mut E, Wait) -> Result<Item>,
+        probe: fn(&E) -> Probe,
     ) -> Self {
         Self { end, has_ended: false, sleeper: Sleeper::default(), step, probe }
     }
 }
 
-impl<Holder, End, Item> Unpin for EndStream<Holder, End, Item> {}
+impl<Holder, E, Item> Unpin for EndStream<Holder, E, Item> {}
 
-impl<Holder: BorrowMut<End>, End: Awaitable, Item> Stream for EndStream<Holder, End, Item> {
+impl<Holder: BorrowMut<E>, E: Awaitable, Item> Stream for EndStream<Holder, E, Item> {
     type Item = Result<Item>;
 
     fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
@@ -97,7 +105,7 @@ impl<Holder: BorrowMut<End>, End: Awaitable, Item> Stream for EndStream<Holder, 
     }
 }
 
-impl<Holder: BorrowMut<End>, End: Awaitable, Item> FusedStream for EndStream<Holder, End, Item> {
+impl<Holder: BorrowMut<E>, E: Awaitable, Item> FusedStream for EndStream<Holder, E, Item> {
     fn is_terminated(&self) -> bool {
         self.has_ended
     }
@@ -144,41 +152,34 @@ macro_rules! async_receive_methods {
 }
 pub(crate) use async_receive_methods;
 
-/// The awaitable forms of what a `Sender` and an `Upload` share, for a type that has `probe_room` and
-/// `probe_flushed`.
+/// The awaitable forms of what a `Sender` and an `Upload` share, given the field that has
+/// `probe_room` and `probe_flushed`.
 macro_rules! async_send_methods {
-    () => {
+    ($sink:ident) => {
         /// As [`send`](Self::send). If the future is dropped, it has sent nothing.
         pub async fn send_async(&mut self, message: &[T]) -> Result<()> {
-            until(self, |end, wait| end.send_timeout(message, wait), Self::probe_room).await
+            until(self, |end, wait| end.send_timeout(message, wait), |end| end.$sink.probe_room())
+                .await
         }
 
         /// As [`reserve`](Self::reserve). If the future is dropped, it has reserved nothing.
         pub async fn reserve_async(&mut self, max: usize) -> Result<WriteBatch<'_, T>> {
             // What a step lends cannot outlive it, so it is found twice.
             let find = |end: &mut Self, wait| end.reserve_timeout(max.min(1), wait).map(drop);
-            until(self, find, Self::probe_room).await?;
+            until(self, find, |end| end.$sink.probe_room()).await?;
             self.reserve_timeout(max, Wait::ONE_LOOK)
         }
 
         /// As [`flush`](Self::flush). If the future is dropped, what was sent still goes on its way.
         pub async fn flush_async(&mut self) -> Result<()> {
-            until(self, |end, wait| end.flush_timeout(wait), Self::probe_flushed).await
+            until(self, |end, wait| end.flush_timeout(wait), |end| end.$sink.probe_flushed()).await
         }
     };
 }
 pub(crate) use async_send_methods;
 
 impl<T: Pod> Sender<T> {
-    async_send_methods!();
-
-    fn probe_room(&self) -> Probe {
-        self.raw.end.probe_room(&self.raw.producer)
-    }
-
-    fn probe_flushed(&self) -> Probe {
-        self.raw.end.probe_consumed(self.raw.producer.position)
-    }
+    async_send_methods!(raw);
 }
 
 impl<T: Pod> Receiver<T> {
@@ -202,12 +203,11 @@ impl<T: Pod> WordSender<T> {
 
     /// As [`flush`](Self::flush). If the future is dropped, what was sent still goes on its way.
     pub async fn flush_async(&mut self) -> Result<()> {
-        let probe = |sender: &Self| sender.end.probe_consumed(sender.producer.position);
-        until(self, |end, wait| end.flush_timeout(wait), probe).await
+        until(self, |end, wait| end.flush_timeout(wait), |end| end.raw.probe_flushed()).await
     }
 
     fn probe_room(&self) -> Probe {
-        self.end.probe_room(&self.producer)
+        self.raw.probe_room()
     }
 }
 

@@ -1,10 +1,12 @@
 //! The host's ends of rings and signals. This joins `protocol` to a kernel's life.
 
+mod call_table;
 #[cfg(target_os = "linux")]
 mod datagrams;
 mod end;
 #[cfg(feature = "async")]
 mod futures;
+mod kernel;
 mod receiver;
 mod sender;
 mod server;
@@ -12,7 +14,7 @@ mod signal;
 mod words;
 
 pub use end::{Counters, Handle, Slots};
-pub(crate) use end::{End, common_methods};
+pub(crate) use end::{End, common_methods, repeat_until_disconnected};
 #[cfg(feature = "async")]
 pub(crate) use futures::{
     EndStream, async_receive_methods, async_send_methods, awaitable, stream_methods,

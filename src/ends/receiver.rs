@@ -1,8 +1,8 @@
 //! The host's end of a slot ring from the device.
 
 use super::{End, common_methods};
-use crate::protocol::{Kind, Region, Ring};
-use crate::{Error, Kernel, Result, Slots, Wait};
+use crate::protocol::{Region, Ring};
+use crate::{Error, Result, Wait};
 use bytemuck::Pod;
 use std::fmt;
 use std::marker::PhantomData;
@@ -49,35 +49,6 @@ pub(crate) struct RawReceiver {
 
 /// The most messages in one batch.
 const MAX_BATCH: usize = 4096;
-
-impl Kernel {
-    /// Adds a slot ring to the host: `pinring::SlotsOut<T>` there. Any number of GPU threads may
-    /// send on it. For `emit`, a slot needs room for 32 elements.
-    pub fn receiver<T: Pod>(&self, slots: Slots) -> Result<Receiver<T>> {
-        self.receivers(slots).map(|[receiver]| receiver)
-    }
-
-    /// Adds `N` such rings, for as many reading threads, since one thread reads only about a fifth of
-    /// what the link carries. The array of their handles is a `pinring::SlotsOutSet<T, N>` there.
-    ///
-    /// ```
-    /// # use pinring::{Options, Receiver, Slots};
-    /// # let kernel = pinring::loopback::context().kernel(Options::once())?;
-    /// let rings = kernel.receivers::<[u64; 2], 8>(Slots { count: 256, len: 32 * 8 })?;
-    /// let argument = rings.each_ref().map(Receiver::handle);
-    /// # Ok::<(), pinring::Error>(())
-    /// ```
-    ///
-    /// # Errors
-    ///
-    /// As for [`receiver`](Self::receiver), and [`Error::TooSmall`] if `N` is zero.
-    pub fn receivers<T: Pod, const N: usize>(&self, slots: Slots) -> Result<[Receiver<T>; N]> {
-        Error::at_least("the number of rings", N, 1)?;
-        let mut ends = self.attach_lanes(slots.shape::<T>(Kind::SlotsOut)?, N)?.into_iter();
-        let mut next = || RawReceiver::new(ends.next().expect("there are N ends"));
-        Ok(std::array::from_fn(|_| Receiver { raw: next(), element: PhantomData }))
-    }
-}
 
 impl RawReceiver {
     pub fn new(end: End) -> Self {
@@ -207,19 +178,19 @@ macro_rules! receive_methods {
         pub fn for_each(&mut self, mut visit: impl FnMut(&[T])) -> Result<()> {
             // A quarter of the ring at a time, so that the kernel has room while the host reads.
             let max = self.$source.slot_count().div_ceil(4);
-            loop {
-                match self.recv_batch(max) {
-                    Ok(batch) => batch.visit_all(&mut visit),
-                    Err(Error::Disconnected) => return Ok(()),
-                    Err(error) => return Err(error),
-                }
-            }
+            $crate::ends::repeat_until_disconnected(|| {
+                self.recv_batch(max).map(|batch| batch.visit_all(&mut visit))
+            })
         }
     };
 }
 pub(crate) use receive_methods;
 
 impl<T: Pod> Receiver<T> {
+    pub(super) fn new(end: End) -> Self {
+        Self { raw: RawReceiver::new(end), element: PhantomData }
+    }
+
     receive_methods!(raw);
     common_methods!(raw.end, raw.position, handles);
 }

@@ -1,8 +1,9 @@
 //! The host's end of a slot ring to the device.
 
+use super::end::close_and_check;
 use super::{End, common_methods};
-use crate::protocol::{Kind, Producer, Region};
-use crate::{Error, Kernel, Result, Slots, Wait};
+use crate::protocol::{Producer, Region};
+use crate::{Error, Result, Wait};
 use bytemuck::Pod;
 use std::fmt;
 use std::marker::PhantomData;
@@ -61,17 +62,10 @@ pub(crate) struct RawSender {
     pub end: End,
 }
 
-impl Kernel {
-    /// Adds a slot ring to the device: `pinring::SlotsIn<T>` there.
-    pub fn sender<T: Pod>(&self, slots: Slots) -> Result<Sender<T>> {
-        let raw = RawSender::new(self.attach(slots.shape::<T>(Kind::SlotsIn)?)?)?;
-        Ok(Sender { raw, element: PhantomData })
-    }
-}
-
 impl RawSender {
     pub fn new(end: End) -> Result<Self> {
-        Ok(Self { producer: Producer::new(end.ring.clone()), end: end.drained_at_shutdown()? })
+        end.kernel.drain_at_shutdown(end.ring.clone())?;
+        Ok(Self { producer: Producer::new(end.ring.clone()), end })
     }
 
     #[inline]
@@ -129,6 +123,11 @@ impl RawSender {
     pub fn wait_until_consumed(&mut self, position: u64, wait: Wait) -> Result<()> {
         self.end.wait_to_send(wait, || Ok(self.producer.is_consumed(position)?.then_some(())))
     }
+
+    /// Waits until the kernel has finished with everything that has been sent.
+    pub fn flush(&mut self, wait: Wait) -> Result<()> {
+        self.wait_until_consumed(self.producer.position, wait)
+    }
 }
 
 impl<T> Drop for Sender<T> {
@@ -138,6 +137,10 @@ impl<T> Drop for Sender<T> {
 }
 
 impl<T: Pod> Sender<T> {
+    pub(super) fn new(raw: RawSender) -> Self {
+        Self { raw, element: PhantomData }
+    }
+
     /// Sends a message of up to a slot's length, and waits for room if it must.
     pub fn send(&mut self, message: &[T]) -> Result<()> {
         self.send_timeout(message, Wait::FOREVER)
@@ -188,13 +191,13 @@ impl<T: Pod> Sender<T> {
 
     /// As [`flush`](Self::flush), or [`Error::Timeout`].
     pub fn flush_timeout(&mut self, wait: impl Into<Wait>) -> Result<()> {
-        self.raw.wait_until_consumed(self.raw.producer.position, wait.into())
+        self.raw.flush(wait.into())
     }
 
     /// Closes the ring without waiting: the kernel reads what was sent, and then sees the end.
     /// Unlike a drop, this reports a kernel that has failed, or has returned with messages unread.
     pub fn close(self) -> Result<()> {
-        self.kernel().clone().close_by_dropping(self.raw.end.ring.clone(), self)
+        close_and_check(self, |sender| &sender.raw.end)
     }
 
     common_methods!(raw.end, raw.producer.position, handles);

@@ -1,17 +1,15 @@
 //! The host's end of calls from GPU threads.
 
-use crate::driver::lock;
-use crate::memory::{Pinned, User};
-use crate::protocol::Region;
-use crate::protocol::host_calls::{CellShape, Cells, Record, Taken};
-use crate::protocol::layout::{CELL_ROWS, LINE_BYTES, ROW_BYTES, ROW_REQUESTS, WORD_MESSAGE_BYTES};
+use super::call_table::{CallTable, ShutOnDrop, TakenLanes};
+use super::repeat_until_disconnected;
+use crate::protocol::host_calls::Taken;
+use crate::protocol::layout::WORD_MESSAGE_BYTES;
 use crate::{Counters, Error, Handle, Kernel, Pace, Result, Wait};
 use bytemuck::Pod;
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::Deref;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 /// Answers calls from a kernel's threads, of 1 to 128 bytes each way.
 ///
@@ -67,63 +65,8 @@ pub struct Call<Request, Reply> {
     reply: PhantomData<fn(Reply)>,
 }
 
-/// What servers and their calls share.
-struct CallTable {
-    cells: Cells<Region>,
-    records: Box<[Mutex<Record>]>,
-    /// Each cell's newest stamp that has no lane left to hand out. It only saves taking the mutex,
-    /// so relaxed accesses suffice.
-    drained_stamps: Arc<[AtomicU64]>,
-    handle: Handle,
-    /// Owns the memory that `cells` points to.
-    kernel: Kernel,
-}
-
-/// The servers' share of a table. Dropping it shuts every cell.
-struct ShutOnDrop(Arc<CallTable>);
-
-/// Lanes that are handed back when this is dropped, if not before.
-struct TakenLanes<D: Deref<Target = CallTable>> {
-    table: D,
-    taken: Taken,
-}
-
-impl Kernel {
-    /// Adds a server for calls from the kernel's threads: `pinring::Host<Request, Reply>` there.
-    ///
-    /// The lanes of a warp that call together hold one of the `cells` until all are answered, and
-    /// other warps wait for a free one. Have more cells than slow calls at a time.
-    ///
-    /// # Errors
-    ///
-    /// [`Error::SlotCount`] unless `cells` is a power of two up to 4,096. [`Error::Unsupported`] for a
-    /// kernel that parks, whose threads would lose their answers, and for one with no
-    /// [`timeout`](crate::Options::timeout), which a server that is stuck would hold for ever.
-    pub fn server<Request: Pod, Reply: Pod>(&self, cells: usize) -> Result<Server<Request, Reply>> {
-        let (request, reply) = const { (message_size::<Request>(), message_size::<Reply>()) };
-        self.check_may_call_host()?;
-        Error::slot_count(cells, CellShape::MAX_COUNT)?;
-        let shape = CellShape { count: cells, request, reply, first: self.first_position() };
-        let (context, bytes) = (self.context(), shape.cell(cells));
-        let memory = Pinned::new(context, bytes, User::Ring)?;
-        let descriptor = shape.descriptor(memory.address_in(context)?);
-        let descriptor = context.buffer_for(User::Ring, &descriptor)?;
-        // SAFETY: the allocation is zeroed, and the kernel, which the table has, keeps it.
-        let cells = Cells { words: unsafe { Region::new(memory.start(), bytes) }, shape };
-        let (record, each) = (cells.init(), 0..shape.count);
-        let table = CallTable {
-            records: each.clone().map(|_| Mutex::new(record)).collect(),
-            drained_stamps: each.map(|cell| AtomicU64::new(cells.stamp(cell))).collect(),
-            cells,
-            handle: Handle(descriptor.view().address()),
-            kernel: self.clone(),
-        };
-        self.keep((memory, descriptor));
-        Ok(Server::new(Arc::new(ShutOnDrop(Arc::new(table))), 0, Pace::new()))
-    }
-}
-
-const fn message_size<T>() -> usize {
+/// The size of a request or a reply. A type that does not fit fails the build.
+pub(super) const fn message_size<T>() -> usize {
     assert!(
         size_of::<T>() >= 1 && size_of::<T>() <= WORD_MESSAGE_BYTES,
         "a call to the host carries 1 to 128 bytes each way; name other memory in it for more"
@@ -139,13 +82,7 @@ impl<Request: Pod, Reply: Pod> Server<Request, Reply> {
     /// As for [`answer`](Self::answer), but for `Disconnected`. It can be called again after
     /// [`Error::TooLate`].
     pub fn serve(&mut self, mut answer: impl FnMut(&Request) -> Reply) -> Result<()> {
-        loop {
-            match self.answer(&mut answer) {
-                Ok(_) => {}
-                Err(Error::Disconnected) => return Ok(()),
-                Err(error) => return Err(error),
-            }
-        }
+        repeat_until_disconnected(|| self.answer(&mut answer).map(drop))
     }
 
     /// Waits for calls, answers those of one warp, and says how many they were. If `answer` panics,
@@ -217,19 +154,21 @@ impl<Request: Pod, Reply: Pod> Server<Request, Reply> {
 }
 
 impl<Request, Reply> Server<Request, Reply> {
-    fn new(table: Arc<ShutOnDrop>, cursor: usize, pace: Pace) -> Self {
-        Self { table, cursor, pace, counters: Counters::default(), types: PhantomData }
+    pub(super) fn new(table: CallTable) -> Self {
+        let table = Arc::new(ShutOnDrop(Arc::new(table)));
+        Self {
+            table,
+            cursor: 0,
+            pace: Pace::new(),
+            counters: Counters::default(),
+            types: PhantomData,
+        }
     }
 
     /// Holds when some cell has news.
     #[cfg(feature = "async")]
     pub(super) fn probe(&self) -> crate::resident::Probe {
-        let (cells, drained_stamps) =
-            (self.table.0.cells.clone(), self.table.0.drained_stamps.clone());
-        Box::new(move || {
-            (0..cells.shape.count)
-                .any(|cell| pending_stamp(&cells, &drained_stamps, cell).is_some())
-        })
+        self.table.0.probe_pending()
     }
 
     /// What to give the kernel.
@@ -267,125 +206,10 @@ impl<Request, Reply: Pod> Call<Request, Reply> {
     }
 }
 
-impl CallTable {
-    /// Why an asker has left without its answer.
-    fn why_asker_left(&self) -> Error {
-        if self.kernel.check() == Err(Error::Stopped) { Error::Stopped } else { Error::TooLate }
-    }
-
-    /// If the cell after `cell` has a call, starts to fetch its header, and returns its offset.
-    #[inline]
-    fn prefetch_next_header(&self, cell: usize) -> Option<usize> {
-        let next = (cell + 1) & (self.cells.shape.count - 1);
-        let start = pending_stamp(&self.cells, &self.drained_stamps, next)
-            .map(|_| self.cells.shape.cell(next));
-        start.inspect(|&start| self.cells.words.prefetch(start))
-    }
-
-    /// Starts to fetch one of 32 equal shares of the rows of the cell at `start`. A busy server waits
-    /// mostly for its cache, so it fetches a share of the next cell with each lane that it answers.
-    #[inline(always)]
-    fn prefetch_rows<Request, Reply>(&self, start: usize, share: u32) {
-        let rows = size_of::<Request>().max(size_of::<Reply>()).div_ceil(16);
-        let bytes = rows * ROW_BYTES / 32;
-        let first = start + CELL_ROWS + share as usize * bytes;
-        (0..bytes).step_by(64).for_each(|offset| self.cells.words.prefetch(first + offset));
-    }
-
-    /// Hands out up to `most` lanes of the first cell from `cursor` on that has any.
-    #[inline]
-    fn take(&self, cursor: &mut usize, most: u32) -> Result<Option<Taken>> {
-        let count = self.cells.shape.count;
-        for cell in (*cursor..*cursor + count).map(|cell| cell & (count - 1)) {
-            let Some(stamp) = pending_stamp(&self.cells, &self.drained_stamps, cell) else {
-                continue;
-            };
-            // Past this cell, so that a corrupt one does not hide the others.
-            *cursor = cell + 1;
-            let record = &mut *lock(&self.records[cell]);
-            let taken = self.cells.take(cell, record, most)?;
-            if record.has_more() {
-                *cursor = cell;
-            } else {
-                self.drained_stamps[cell].store(stamp, Relaxed);
-            }
-            if let Some(taken) = taken {
-                if taken.is_early() {
-                    // The misses on the header and the reply then overlap with those on the request.
-                    let lines = (taken.start..taken.start + CELL_ROWS).step_by(LINE_BYTES);
-                    lines.for_each(|at| self.cells.words.prefetch(at));
-                }
-                return Ok(Some(taken));
-            }
-        }
-        Ok(None)
-    }
-}
-
-/// A cell's stamp, unless that has been dealt with.
-#[inline]
-fn pending_stamp(cells: &Cells<Region>, drained_stamps: &[AtomicU64], cell: usize) -> Option<u64> {
-    Some(cells.stamp(cell)).filter(|&stamp| stamp != drained_stamps[cell].load(Relaxed))
-}
-
-impl<D: Deref<Target = CallTable>> TakenLanes<D> {
-    #[inline(always)]
-    fn request<Request: Pod>(&self, lane: u32) -> Request {
-        let mut request = Request::zeroed();
-        let bytes = bytemuck::bytes_of_mut(&mut request);
-        assert!(self.taken.lanes.contains(&lane));
-        // SAFETY: `finish` empties the range, so this lane is still the host's, and this thread's.
-        unsafe { self.table.cells.read(self.taken.start + ROW_REQUESTS, lane, bytes) };
-        request
-    }
-
-    #[inline(always)]
-    fn reply(&mut self, lane: u32, reply: &impl Pod) -> Result<()> {
-        self.table.kernel.check_process()?;
-        assert!(self.taken.lanes.contains(&lane));
-        // SAFETY: as in `request`.
-        unsafe { self.table.cells.reply(&mut self.taken, lane, bytemuck::bytes_of(reply)) };
-        Ok(())
-    }
-
-    #[inline]
-    fn finish(&mut self) -> Result<()> {
-        let table = &*self.table;
-        table.kernel.check_process()?;
-        let record = &mut *lock(&table.records[self.taken.cell]);
-        let is_in_time = table.cells.finish(&self.taken, record);
-        self.taken.lanes = 0..0;
-        match (is_in_time, record.is_shut()) {
-            (_, true) => Err(Error::Disconnected),
-            (true, _) => Ok(()),
-            _ => Err(table.why_asker_left()),
-        }
-    }
-}
-
-impl<D: Deref<Target = CallTable>> Drop for TakenLanes<D> {
-    #[inline]
-    fn drop(&mut self) {
-        if !self.taken.lanes.is_empty() {
-            // Nobody is left to tell that the askers have gone.
-            let _ = self.finish();
-        }
-    }
-}
-
-impl Drop for ShutOnDrop {
-    fn drop(&mut self) {
-        if self.0.kernel.check_process().is_ok() {
-            let records = self.0.records.iter().enumerate();
-            records.for_each(|(cell, record)| self.0.cells.shut(cell, &mut lock(record)));
-        }
-    }
-}
-
 /// The clone has this one's pace, and counters of its own.
 impl<Request, Reply> Clone for Server<Request, Reply> {
     fn clone(&self) -> Self {
-        Self::new(self.table.clone(), self.cursor, self.pace)
+        Self { table: self.table.clone(), counters: Counters::default(), ..*self }
     }
 }
 
@@ -400,7 +224,7 @@ impl<Request, Reply> Deref for Call<Request, Reply> {
 impl<Request, Reply> fmt::Debug for Server<Request, Reply> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("Server");
-        fields.field("cells", &self.table.0.records.len()).field("calls", &self.counters.messages);
+        fields.field("cells", &self.table.0.cell_count()).field("calls", &self.counters.messages);
         fields.field("kernel", self.kernel()).finish()
     }
 }

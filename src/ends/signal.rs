@@ -1,7 +1,5 @@
 //! The host's end of a signal.
 
-use crate::memory::{Pinned, User};
-use crate::protocol::layout::LINE_BYTES;
 use crate::protocol::{Region, signal};
 use crate::{Handle, Kernel, Result};
 
@@ -34,19 +32,12 @@ pub struct Signal {
     kernel: Kernel,
 }
 
-impl Kernel {
-    /// Adds a signal: `pinring::Signal` on the device.
-    pub fn signal(&self) -> Result<Signal> {
-        let memory = Pinned::new(self.context(), LINE_BYTES, User::Ring)?;
-        let handle = Handle(memory.address_in(self.context())?);
-        // SAFETY: the allocation is zeroed, and the kernel, which the signal has, keeps it.
-        let word = unsafe { Region::new(memory.start(), LINE_BYTES) };
-        self.keep(memory);
-        Ok(Signal { word, handle, kernel: self.clone() })
-    }
-}
-
 impl Signal {
+    /// `kernel` keeps the memory that `word` points to.
+    pub(super) fn new(word: Region, handle: Handle, kernel: Kernel) -> Self {
+        Self { word, handle, kernel }
+    }
+
     /// Sets the value. A thread that sees it also sees what this thread wrote before.
     pub fn set(&mut self, value: u64) -> Result<()> {
         self.kernel.check()?;

@@ -1,10 +1,13 @@
 //! The host's ends of word rings.
 
-use super::{End, common_methods};
+use super::end::close_and_check;
+use super::{End, RawSender, common_methods, repeat_until_disconnected};
+#[cfg(doc)]
+use crate::Error;
 use crate::protocol::layout::WORD_MESSAGE_BYTES;
 use crate::protocol::words::Carry;
-use crate::protocol::{Kind, Producer, Region, Shape};
-use crate::{Error, Kernel, Result, Wait};
+use crate::protocol::{Kind, Shape};
+use crate::{Result, Wait};
 use bytemuck::Pod;
 use std::fmt;
 use std::marker::PhantomData;
@@ -44,8 +47,7 @@ use std::marker::PhantomData;
 /// # Ok::<(), pinring::Error>(())
 /// ```
 pub struct WordSender<T> {
-    pub(super) producer: Producer<Region>,
-    pub(super) end: End,
+    pub(super) raw: RawSender,
     message: PhantomData<fn(T)>,
 }
 
@@ -71,23 +73,11 @@ pub(crate) fn word_shape<T>(kind: Kind, count: usize) -> Result<Shape> {
     Shape::words(kind, count, size_of::<T>())
 }
 
-impl Kernel {
-    /// Adds a word ring to the device, with room for `count` messages, a power of two:
-    /// `pinring::WordsIn<T>` there.
-    pub fn word_sender<T: Pod>(&self, count: usize) -> Result<WordSender<T>> {
-        let end = self.attach(word_shape::<T>(Kind::WordsIn, count)?)?.drained_at_shutdown()?;
-        Ok(WordSender { producer: Producer::new(end.ring.clone()), end, message: PhantomData })
-    }
-
-    /// Adds a word ring to the host, with room for `count` messages, a power of two:
-    /// `pinring::WordsOut<T>` there.
-    pub fn word_receiver<T: Pod>(&self, count: usize) -> Result<WordReceiver<T>> {
-        let end = self.attach(word_shape::<T>(Kind::WordsOut, count)?)?;
-        Ok(WordReceiver { position: end.ring.shape.first, end, message: PhantomData })
-    }
-}
-
 impl<T: Pod> WordSender<T> {
+    pub(super) fn new(raw: RawSender) -> Self {
+        Self { raw, message: PhantomData }
+    }
+
     /// Sends a plain value, and waits for room if it must.
     pub fn send(&mut self, message: &T) -> Result<()> {
         self.send_carrying(message, Carry::Value, Wait::FOREVER)
@@ -131,28 +121,31 @@ impl<T: Pod> WordSender<T> {
 
     /// As [`flush`](Self::flush), or [`Error::Timeout`].
     pub fn flush_timeout(&mut self, wait: impl Into<Wait>) -> Result<()> {
-        let position = self.producer.position;
-        self.end
-            .wait_to_send(wait.into(), || Ok(self.producer.is_consumed(position)?.then_some(())))
+        self.raw.flush(wait.into())
     }
 
     /// Closes the ring, as [`Sender::close`](crate::Sender::close) does.
     pub fn close(self) -> Result<()> {
-        self.kernel().clone().close_by_dropping(self.end.ring.clone(), self)
+        close_and_check(self, |sender| &sender.raw.end)
     }
 
-    common_methods!(end, producer.position, handles);
+    common_methods!(raw.end, raw.producer.position, handles);
 
     #[inline]
     fn send_carrying(&mut self, message: &T, carry: Carry, wait: Wait) -> Result<()> {
-        self.end.check_reader()?;
-        self.end.wait_to_send(wait, || Ok((self.producer.room(1)? == 1).then_some(())))?;
-        self.producer.write_cell(bytemuck::bytes_of(message), carry);
-        self.end.kernel.notify()
+        let RawSender { producer, end } = &mut self.raw;
+        end.check_reader()?;
+        end.wait_to_send(wait, || Ok((producer.room(1)? == 1).then_some(())))?;
+        producer.write_cell(bytemuck::bytes_of(message), carry);
+        end.kernel.notify()
     }
 }
 
 impl<T: Pod> WordReceiver<T> {
+    pub(super) fn new(end: End) -> Self {
+        Self { position: end.ring.shape.first, end, message: PhantomData }
+    }
+
     /// Waits for the next message.
     pub fn recv(&mut self) -> Result<T> {
         self.recv_timeout(Wait::FOREVER)
@@ -177,13 +170,7 @@ impl<T: Pod> WordReceiver<T> {
 
     /// Shows `visit` every message, up to the end of the stream.
     pub fn for_each(&mut self, mut visit: impl FnMut(T)) -> Result<()> {
-        loop {
-            match self.recv() {
-                Ok(message) => visit(message),
-                Err(Error::Disconnected) => return Ok(()),
-                Err(error) => return Err(error),
-            }
-        }
+        repeat_until_disconnected(|| self.recv().map(&mut visit))
     }
 
     common_methods!(end, position, handles);
@@ -191,7 +178,7 @@ impl<T: Pod> WordReceiver<T> {
 
 impl<T> Drop for WordSender<T> {
     fn drop(&mut self) {
-        self.end.hang_up(|ring| ring.close(self.producer.position));
+        self.raw.end.hang_up(|ring| ring.close(self.raw.producer.position));
     }
 }
 
@@ -203,7 +190,7 @@ impl<T> Drop for WordReceiver<T> {
 
 impl<T> fmt::Debug for WordSender<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.end.debug("WordSender", self.producer.position, f)
+        self.raw.end.debug("WordSender", self.raw.producer.position, f)
     }
 }
 

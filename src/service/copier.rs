@@ -116,7 +116,7 @@ impl Copier {
         if self.leaves_to_driver(Direction::Up, bytemuck::cast_slice(from))? {
             return to.write_directly(offset, from);
         }
-        self.up.iter().take(1).try_for_each(|lane| lane.sender.end.kernel.check_not_kept_off())?;
+        self.up.iter().take(1).try_for_each(|lane| lane.kernel().check_not_kept_off())?;
         // Lanes that fail are dropped, which ends their kernel before the buffer is given back.
         let mut lanes = std::mem::take(&mut self.up);
         if lanes.is_empty() {
@@ -156,10 +156,7 @@ impl Copier {
         if self.leaves_to_driver(Direction::Down, bytemuck::cast_slice(to))? {
             return from.read_directly(offset, to);
         }
-        self.down
-            .iter()
-            .take(1)
-            .try_for_each(|lane| lane.receiver.end.kernel.check_not_kept_off())?;
+        self.down.iter().take(1).try_for_each(|lane| lane.kernel().check_not_kept_off())?;
         let mut lanes = std::mem::take(&mut self.down);
         if lanes.is_empty() {
             lanes = transfer::start_download::<u8>(
@@ -194,8 +191,8 @@ impl Copier {
 
     /// Whether a copy might have to wait for the end of a [`Context::while_parked`].
     pub(super) fn is_kept_off(&self) -> bool {
-        self.up.first().is_some_and(|lane| lane.sender.end.kernel.is_kept_off())
-            || self.down.first().is_some_and(|lane| lane.receiver.end.kernel.is_kept_off())
+        self.up.first().is_some_and(|lane| lane.kernel().is_kept_off())
+            || self.down.first().is_some_and(|lane| lane.kernel().is_kept_off())
     }
 
     fn leaves_to_driver(&self, direction: Direction, slice: &[u8]) -> Result<bool> {

@@ -2,9 +2,11 @@
 
 use super::slot_reader::SlotReader;
 use super::transfer::{self, or_refuse};
+#[cfg(doc)]
+use crate::Error;
 use crate::ends::{common_methods, receive_methods};
 use crate::{
-    Context, DeviceBuffer, Error, Message, Options, ReadBatch, Refused, Result, Slots, Stream, Wait,
+    Context, DeviceBuffer, Message, Options, ReadBatch, Refused, Result, Slots, Stream, Wait,
 };
 use bytemuck::Pod;
 use std::io::{self, BufRead};
@@ -59,9 +61,9 @@ impl Context {
 /// Switches to all of `buffer`, and returns the address of its end.
 fn set_source_buffer<T>(reader: &mut SlotReader, buffer: &DeviceBuffer<T>) -> Result<u64> {
     let source = transfer::span(buffer, 0, buffer.len())?;
-    reader.receiver.end.kernel.context().check_same(buffer.context())?;
+    reader.kernel().context().check_same(buffer.context())?;
     reader.set_source(0..0)?;
-    transfer::lend(&reader.receiver.end.kernel, buffer)?;
+    transfer::lend(reader.kernel(), buffer)?;
     reader.set_source(source.clone()).map(|()| source.end)
 }
 
@@ -103,7 +105,7 @@ impl<T: Pod> Download<T> {
     ///
     /// An error comes with the buffer too, unless the kernel's end cannot be confirmed.
     pub fn finish(self) -> Result<DeviceBuffer<T>, Refused<Option<DeviceBuffer<T>>>> {
-        transfer::finish(&self.reader.receiver.end.kernel, Ok(()), self.buffer)
+        transfer::finish(self.reader.kernel(), Ok(()), self.buffer)
     }
 
     common_methods!(reader.receiver.end, reader.receiver.position);

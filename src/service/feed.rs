@@ -90,7 +90,7 @@ impl Context {
             Error::at_most("the length of a chunk", chunk_len, buffer.len())?;
             Error::at_most("the number of chunks", buffer.len() / chunk_len, MAX_CHUNKS)?;
             let writer = transfer::start_upload::<T>(self, slots, 1, options)?.remove(0);
-            transfer::lend(&writer.sender.end.kernel, buffer).map(|()| writer)
+            transfer::lend(writer.kernel(), buffer).map(|()| writer)
         })?;
         let free: VecDeque<_> =
             (0..buffer.len() / chunk_len).map(|k| (k * chunk_len, None)).collect();
@@ -176,7 +176,7 @@ impl<T: Pod> Feed<T> {
             .try_for_each(Prerequisite::synchronize)
             .and_then(|()| self.writer.prerequisites.synchronize());
         let pushed = settled.and_then(|()| self.writer.send_partial_slot());
-        transfer::finish(&self.writer.sender.end.kernel, pushed, self.buffer)
+        transfer::finish(self.writer.kernel(), pushed, self.buffer)
     }
 
     common_methods!(writer.sender.end, writer.sender.producer.position);

@@ -16,9 +16,11 @@ awaitable!(Caller<Request, Reply>, replies);
 
 impl SlotWriter {
     fn probe_room(&self) -> Probe {
-        self.prerequisites
-            .probe()
-            .unwrap_or_else(|| self.sender.end.probe_room(&self.sender.producer))
+        self.prerequisites.probe().unwrap_or_else(|| self.sender.probe_room())
+    }
+
+    fn probe_flushed(&self) -> Probe {
+        self.sender.probe_flushed()
     }
 }
 
@@ -38,16 +40,8 @@ macro_rules! finish_async {
 }
 
 impl<T: Pod> Upload<T> {
-    async_send_methods!();
+    async_send_methods!(writer);
     finish_async!();
-
-    fn probe_room(&self) -> Probe {
-        self.writer.probe_room()
-    }
-
-    fn probe_flushed(&self) -> Probe {
-        self.writer.sender.end.probe_consumed(self.writer.sender.producer.position)
-    }
 }
 
 impl<T: Pod> Download<T> {

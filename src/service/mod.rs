@@ -1,5 +1,7 @@
 //! Ready-made uses of the rings.
 
+#[cfg(feature = "async")]
+mod call_queue;
 mod caller;
 mod copier;
 mod copying;

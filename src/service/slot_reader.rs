@@ -4,7 +4,7 @@ use super::prerequisites::{Prerequisite, Prerequisites};
 use crate::ends::{End, RawReceiver, Recycler};
 use crate::protocol::orders::Orders;
 use crate::protocol::{Region, Ring};
-use crate::{Error, Event, ReadBatch, Result, Wait};
+use crate::{Error, Event, Kernel, ReadBatch, Result, Wait};
 use std::ops::Range;
 
 pub(super) struct SlotReader {
@@ -39,6 +39,10 @@ impl SlotReader {
         Error::whole::<T>(self.progress.bytes_read)?;
         self.find(max, wait)?;
         Ok(self.receiver.lend(self.progress.bytes_read, Some(&mut self.progress)))
+    }
+
+    pub fn kernel(&self) -> &Kernel {
+        &self.receiver.end.kernel
     }
 
     pub fn slot_count(&self) -> usize {

@@ -4,7 +4,7 @@ use super::copying::{CopyFn, PLAIN};
 use super::prerequisites::{Prerequisite, Prerequisites};
 use crate::ends::{CommitHook, RawSender};
 use crate::protocol::{Producer, Region, orders::Target};
-use crate::{Error, Pod, Result, Stream, Wait, WriteBatch};
+use crate::{Error, Kernel, Pod, Result, Stream, Wait, WriteBatch};
 use std::io::{self, Read};
 use std::ops::Range;
 
@@ -33,6 +33,11 @@ impl SlotWriter {
         }
     }
 
+    #[inline]
+    pub fn kernel(&self) -> &Kernel {
+        &self.sender.end.kernel
+    }
+
     /// How many bytes of device memory nothing has been written for yet.
     pub fn remaining(&self) -> usize {
         self.target.room() - self.filled
@@ -51,9 +56,9 @@ impl SlotWriter {
         if self.filled == 0 {
             return Ok(());
         }
-        self.sender.end.kernel.check()?;
+        self.kernel().check()?;
         self.publish();
-        self.sender.end.kernel.notify()
+        self.kernel().notify()
     }
 
     /// Sends what is pending, and then `message` in a slot of its own.
@@ -68,7 +73,7 @@ impl SlotWriter {
         slots[0][..message.len()].copy_from_slice(message);
         self.filled = size_of_val(message);
         self.publish();
-        self.sender.end.kernel.notify()
+        self.kernel().notify()
     }
 
     /// Sends what is pending, and lends free slots.
@@ -95,7 +100,7 @@ impl SlotWriter {
     /// Sends what is pending, and waits until all is in device memory.
     pub fn flush(&mut self, wait: Wait) -> Result<()> {
         self.send_partial_slot()?;
-        self.sender.wait_until_consumed(self.sender.producer.position, wait)
+        self.sender.flush(wait)
     }
 
     /// Takes as much of `bytes` as the slots that are free allow, once one is.
@@ -119,7 +124,7 @@ impl SlotWriter {
             rest = later;
         }
         if has_published {
-            self.sender.end.kernel.notify()?;
+            self.kernel().notify()?;
         }
         Ok(bytes.len() - rest.len())
     }
@@ -147,7 +152,7 @@ impl SlotWriter {
         };
         Error::at_most("the number of bytes that a reader claims to have read", read, space.len())?;
         if self.advance(read) {
-            self.sender.end.kernel.notify()?;
+            self.kernel().notify()?;
         }
         Ok(read)
     }

@@ -57,7 +57,7 @@ impl Context {
 }
 
 fn set_target_buffer<T>(writer: &mut SlotWriter, buffer: &DeviceBuffer<T>) -> Result<()> {
-    transfer::lend(&writer.sender.end.kernel, buffer)?;
+    transfer::lend(writer.kernel(), buffer)?;
     writer.set_target(transfer::span(buffer, 0, buffer.len())?)
 }
 
@@ -159,7 +159,7 @@ impl<T: Pod> Upload<T> {
     /// An error comes with the buffer too, unless the kernel's end cannot be confirmed.
     pub fn finish(mut self) -> Result<DeviceBuffer<T>, Refused<Option<DeviceBuffer<T>>>> {
         let pushed = self.writer.send_partial_slot();
-        transfer::finish(&self.writer.sender.end.kernel, pushed, self.buffer)
+        transfer::finish(self.writer.kernel(), pushed, self.buffer)
     }
 
     common_methods!(writer.sender.end, writer.sender.producer.position);

@@ -1,0 +1,171 @@
+//! Handing the calls in a server's cells out to host threads, and taking them back when answered.
+//!
+//! `protocol::host_calls` has the rules for one cell. This adds what several host threads need to
+//! share the cells.
+
+use crate::driver::lock;
+use crate::protocol::Region;
+use crate::protocol::host_calls::{Cells, Record, Taken};
+use crate::protocol::layout::{CELL_ROWS, LINE_BYTES, ROW_BYTES, ROW_REQUESTS};
+use crate::{Error, Handle, Kernel, Result};
+use bytemuck::Pod;
+use std::ops::Deref;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+/// What servers and their calls share.
+pub(super) struct CallTable {
+    cells: Cells<Region>,
+    records: Box<[Mutex<Record>]>,
+    /// Each cell's newest stamp that has no lane left to hand out. It only saves taking the mutex,
+    /// so relaxed accesses suffice.
+    drained_stamps: Arc<[AtomicU64]>,
+    pub handle: Handle,
+    /// Owns the memory that `cells` points to.
+    pub kernel: Kernel,
+}
+
+/// The servers' share of a table. Dropping it shuts every cell.
+pub(super) struct ShutOnDrop(pub Arc<CallTable>);
+
+/// Lanes that are handed back when this is dropped, if not before.
+pub(super) struct TakenLanes<D: Deref<Target = CallTable>> {
+    pub table: D,
+    pub taken: Taken,
+}
+
+impl CallTable {
+    /// Takes over `cells`, whose zeroed memory `kernel` keeps, and makes every cell free.
+    pub fn new(cells: Cells<Region>, handle: Handle, kernel: Kernel) -> Self {
+        let (record, each) = (cells.init(), 0..cells.shape.count);
+        let records = each.clone().map(|_| Mutex::new(record)).collect();
+        let drained_stamps = each.map(|cell| AtomicU64::new(cells.stamp(cell))).collect();
+        Self { cells, records, drained_stamps, handle, kernel }
+    }
+
+    pub fn cell_count(&self) -> usize {
+        self.records.len()
+    }
+
+    /// A probe that is true while some cell may have a call to hand out.
+    #[cfg(feature = "async")]
+    pub fn probe_pending(&self) -> crate::resident::Probe {
+        let (cells, drained) = (self.cells.clone(), self.drained_stamps.clone());
+        Box::new(move || {
+            (0..cells.shape.count).any(|cell| pending_stamp(&cells, &drained, cell).is_some())
+        })
+    }
+
+    /// Why an asker has left without its answer.
+    pub fn why_asker_left(&self) -> Error {
+        if self.kernel.check() == Err(Error::Stopped) { Error::Stopped } else { Error::TooLate }
+    }
+
+    /// If the cell after `cell` has a call, starts to fetch its header, and returns its offset.
+    #[inline]
+    pub fn prefetch_next_header(&self, cell: usize) -> Option<usize> {
+        let next = (cell + 1) & (self.cells.shape.count - 1);
+        let start = pending_stamp(&self.cells, &self.drained_stamps, next)
+            .map(|_| self.cells.shape.cell(next));
+        start.inspect(|&start| self.cells.words.prefetch(start))
+    }
+
+    /// Starts to fetch one of 32 equal shares of the rows of the cell at `start`. A busy server waits
+    /// mostly for its cache, so it fetches a share of the next cell with each lane that it answers.
+    #[inline(always)]
+    pub fn prefetch_rows<Request, Reply>(&self, start: usize, share: u32) {
+        let rows = size_of::<Request>().max(size_of::<Reply>()).div_ceil(16);
+        let bytes = rows * ROW_BYTES / 32;
+        let first = start + CELL_ROWS + share as usize * bytes;
+        (0..bytes).step_by(64).for_each(|offset| self.cells.words.prefetch(first + offset));
+    }
+
+    /// Hands out up to `most` lanes of the first cell from `cursor` on that has any.
+    #[inline]
+    pub fn take(&self, cursor: &mut usize, most: u32) -> Result<Option<Taken>> {
+        let count = self.cells.shape.count;
+        for cell in (*cursor..*cursor + count).map(|cell| cell & (count - 1)) {
+            let Some(stamp) = pending_stamp(&self.cells, &self.drained_stamps, cell) else {
+                continue;
+            };
+            // Past this cell, so that a corrupt one does not hide the others.
+            *cursor = cell + 1;
+            let record = &mut *lock(&self.records[cell]);
+            let taken = self.cells.take(cell, record, most)?;
+            if record.has_more() {
+                *cursor = cell;
+            } else {
+                self.drained_stamps[cell].store(stamp, Relaxed);
+            }
+            if let Some(taken) = taken {
+                if taken.is_early() {
+                    // The misses on the header and the reply then overlap with those on the request.
+                    let lines = (taken.start..taken.start + CELL_ROWS).step_by(LINE_BYTES);
+                    lines.for_each(|at| self.cells.words.prefetch(at));
+                }
+                return Ok(Some(taken));
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// A cell's stamp, unless that has been dealt with.
+#[inline]
+fn pending_stamp(cells: &Cells<Region>, drained_stamps: &[AtomicU64], cell: usize) -> Option<u64> {
+    Some(cells.stamp(cell)).filter(|&stamp| stamp != drained_stamps[cell].load(Relaxed))
+}
+
+impl<D: Deref<Target = CallTable>> TakenLanes<D> {
+    #[inline(always)]
+    pub fn request<Request: Pod>(&self, lane: u32) -> Request {
+        let mut request = Request::zeroed();
+        let bytes = bytemuck::bytes_of_mut(&mut request);
+        assert!(self.taken.lanes.contains(&lane));
+        // SAFETY: `finish` empties the range, so this lane is still the host's, and this thread's.
+        unsafe { self.table.cells.read(self.taken.start + ROW_REQUESTS, lane, bytes) };
+        request
+    }
+
+    #[inline(always)]
+    pub fn reply(&mut self, lane: u32, reply: &impl Pod) -> Result<()> {
+        self.table.kernel.check_process()?;
+        assert!(self.taken.lanes.contains(&lane));
+        // SAFETY: as in `request`.
+        unsafe { self.table.cells.reply(&mut self.taken, lane, bytemuck::bytes_of(reply)) };
+        Ok(())
+    }
+
+    #[inline]
+    pub fn finish(&mut self) -> Result<()> {
+        let table = &*self.table;
+        table.kernel.check_process()?;
+        let record = &mut *lock(&table.records[self.taken.cell]);
+        let is_in_time = table.cells.finish(&self.taken, record);
+        self.taken.lanes = 0..0;
+        match (is_in_time, record.is_shut()) {
+            (_, true) => Err(Error::Disconnected),
+            (true, _) => Ok(()),
+            _ => Err(table.why_asker_left()),
+        }
+    }
+}
+
+impl<D: Deref<Target = CallTable>> Drop for TakenLanes<D> {
+    #[inline]
+    fn drop(&mut self) {
+        if !self.taken.lanes.is_empty() {
+            // Nobody is left to tell that the askers have gone.
+            let _ = self.finish();
+        }
+    }
+}
+
+impl Drop for ShutOnDrop {
+    fn drop(&mut self) {
+        if self.0.kernel.check_process().is_ok() {
+            let records = self.0.records.iter().enumerate();
+            records.for_each(|(cell, record)| self.0.cells.shut(cell, &mut lock(record)));
+        }
+    }
+}
