@@ -13,22 +13,27 @@ use std::ops::Deref;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-/// What servers and their calls share.
+/// A server's cells and what the host knows of each. Every clone of the server, and every `Call`,
+/// shares it.
 pub(super) struct CallTable {
     cells: Cells<Region>,
     records: Box<[Mutex<Record>]>,
-    /// Each cell's newest stamp that has no lane left to hand out. It only saves taking the mutex,
-    /// so relaxed accesses suffice.
+    /// For each cell, the newest stamp whose lanes have all been handed out. A poll skips a cell
+    /// that still has that stamp. This only saves taking the cell's mutex, so relaxed accesses
+    /// suffice.
     drained_stamps: Arc<[AtomicU64]>,
     pub handle: Handle,
     /// Owns the memory that `cells` points to.
     pub kernel: Kernel,
 }
 
-/// The servers' share of a table. Dropping it shuts every cell.
+/// The clones of a server share this, and a `Call` does not. So the drop of the last clone shuts
+/// every cell, even while calls are alive. Without that, askers would wait for their answers until
+/// they timed out.
 pub(super) struct ShutOnDrop(pub Arc<CallTable>);
 
-/// Lanes that are handed back when this is dropped, if not before.
+/// Lanes of one cell that a host thread has to itself. A drop hands them back if `finish` has not,
+/// so that their askers do not wait for replies that will never come.
 pub(super) struct TakenLanes<D: Deref<Target = CallTable>> {
     pub table: D,
     pub taken: Taken,
@@ -56,7 +61,8 @@ impl CallTable {
         })
     }
 
-    /// Why an asker has left without its answer.
+    /// The error for an asker that has left without its answer: it saw a stop, or else it timed
+    /// out.
     pub fn why_asker_left(&self) -> Error {
         if self.kernel.check() == Err(Error::Stopped) { Error::Stopped } else { Error::TooLate }
     }
@@ -88,7 +94,8 @@ impl CallTable {
             let Some(stamp) = pending_stamp(&self.cells, &self.drained_stamps, cell) else {
                 continue;
             };
-            // Past this cell, so that a corrupt one does not hide the others.
+            // Move on before the cell is read. Otherwise a corrupt cell would fail every poll, and
+            // the others would never be served.
             *cursor = cell + 1;
             let record = &mut *lock(&self.records[cell]);
             let taken = self.cells.take(cell, record, most)?;
@@ -99,7 +106,9 @@ impl CallTable {
             }
             if let Some(taken) = taken {
                 if taken.is_early() {
-                    // The misses on the header and the reply then overlap with those on the request.
+                    // A lone asker polls for an early copy of its reply. Fetch the lines of that
+                    // copy and of the header now, so that those cache misses overlap with the ones
+                    // on the request.
                     let lines = (taken.start..taken.start + CELL_ROWS).step_by(LINE_BYTES);
                     lines.for_each(|at| self.cells.words.prefetch(at));
                 }
@@ -110,7 +119,7 @@ impl CallTable {
     }
 }
 
-/// A cell's stamp, unless that has been dealt with.
+/// A cell's stamp, unless all the lanes of that stamp have been handed out.
 #[inline]
 fn pending_stamp(cells: &Cells<Region>, drained_stamps: &[AtomicU64], cell: usize) -> Option<u64> {
     Some(cells.stamp(cell)).filter(|&stamp| stamp != drained_stamps[cell].load(Relaxed))
@@ -136,6 +145,7 @@ impl<D: Deref<Target = CallTable>> TakenLanes<D> {
         Ok(())
     }
 
+    /// Hands the lanes back with their replies. Fails if the askers will not get those.
     #[inline]
     pub fn finish(&mut self) -> Result<()> {
         let table = &*self.table;
@@ -155,7 +165,7 @@ impl<D: Deref<Target = CallTable>> Drop for TakenLanes<D> {
     #[inline]
     fn drop(&mut self) {
         if !self.taken.lanes.is_empty() {
-            // Nobody is left to tell that the askers have gone.
+            // This fails only if the replies reach nobody, which a drop cannot report.
             let _ = self.finish();
         }
     }

@@ -23,6 +23,11 @@ impl WriteBatch<'_, u8> {
     /// # assert_eq!(*receiver.recv()?, *b"ping");
     /// # Ok::<(), std::io::Error>(())
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// Those of [`UdpSocket::recv`], such as `WouldBlock` from a non-blocking socket with no
+    /// datagram.
     pub fn recv_datagrams(&mut self, socket: &UdpSocket) -> io::Result<Vec<usize>> {
         let to_buffer = |slot: &mut [u8]| libc::iovec {
             iov_base: slot.as_mut_ptr().cast(),

@@ -16,13 +16,14 @@ pub struct Slots {
 }
 
 impl Slots {
+    /// The layout of such a ring with elements of `T`. Fails if a size is out of range.
     pub(crate) fn shape<T>(self, kind: Kind) -> Result<Shape> {
         Error::at_most("the alignment of an element", align_of::<T>(), Pinned::ALIGN)?;
         Shape::slots(kind, self.count, self.len, size_of::<T>())
     }
 }
 
-/// What a kernel is given for a ring or a signal. It owns nothing.
+/// What a kernel is given for a ring, a signal or a server. It owns nothing.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Handle(pub(crate) u64);
@@ -44,12 +45,13 @@ pub struct Counters {
     pub launches: u64,
 }
 
-/// A host end, less its position.
+/// The state that every host end of a ring has. Each kind of end adds its own position.
 pub(crate) struct End {
     pub ring: Ring<Region>,
     pub handle: Handle,
     /// Where the device finds the ring's mapped memory.
     pub address: u64,
+    /// How often a call found no room or no message at its first poll.
     waits: u64,
     pub pace: Pace,
     /// Owns the memory that `ring` points to.
@@ -62,8 +64,8 @@ impl End {
         Self { ring, handle, address, waits: 0, pace: Pace::new(), kernel }
     }
 
-    /// Fails if the kernel is known to take no more messages. One that gave this ring up before it
-    /// returned did not leave it open.
+    /// Fails if the kernel is known to take no more messages. If it abandoned this ring and then
+    /// returned, the error is `Disconnected`, since `Exited` would say that it left the ring open.
     #[inline]
     pub fn check_reader(&self) -> Result<()> {
         self.kernel.check().map_err(|error| match error {
@@ -72,7 +74,8 @@ impl End {
         })
     }
 
-    /// Waits until `poll` finds room.
+    /// Waits until `poll` finds room. Gives `Disconnected` if there is none and the kernel has
+    /// abandoned the ring.
     #[inline]
     pub fn wait_to_send<R>(
         &mut self,
@@ -86,13 +89,15 @@ impl End {
             || Error::Full,
             &mut self.waits,
             || match poll()? {
+                // The kernel may have made room between the poll and abandoning the ring.
                 None if ring.is_abandoned() => poll()?.ok_or(Error::Disconnected).map(Some),
                 found => Ok(found),
             },
         )
     }
 
-    /// Waits until `poll` finds the message at `position`.
+    /// Waits until `poll` finds the message at `position`. Gives `Disconnected` if the kernel has
+    /// closed the ring there.
     #[inline]
     pub fn wait_to_recv<R>(
         &mut self,
@@ -113,11 +118,13 @@ impl End {
         )
     }
 
-    /// Tells the kernel, through `mark_ring`, that this end is gone.
+    /// For a drop: has `mark_ring` close or abandon the ring, and wakes the kernel so that it sees
+    /// that. A forked child must not touch the ring, so there it does nothing.
     pub fn hang_up(&self, mark_ring: impl FnOnce(&Ring<Region>)) {
         if self.kernel.check_process().is_ok() {
             mark_ring(&self.ring);
-            // The last handle is about to stop the kernel. Any failure stays with the other ends.
+            // Dropping the last handle stops the kernel, so a launch would be wasted. If a launch
+            // fails, the other ends report that.
             if !self.kernel.is_last_handle() {
                 let _ = self.kernel.notify();
             }
@@ -172,7 +179,8 @@ pub(crate) fn repeat_until_disconnected(mut step: impl FnMut() -> Result<()>) ->
     }
 }
 
-/// Adds the methods that all host ends share, given the paths to its `End` and its position.
+/// Adds the methods that all host ends share, given the paths to the `End` and to the position.
+/// `handles` adds those that a kernel of the user's own needs.
 macro_rules! common_methods {
     ($($end:ident).+, $($position:ident).+) => {
         /// The kernel at the other end.

@@ -1,4 +1,8 @@
 //! The awaitable forms of the plain ends' methods.
+//!
+//! Each repeats the `_timeout` form with a very short wait. Between two tries the task sleeps until
+//! its probe is true. A probe must also be true if the wait can never succeed, or the task would
+//! not wake to report that.
 
 use super::{End, RawSender};
 use crate::protocol::Kind;
@@ -14,7 +18,8 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 impl End {
-    /// Holds when the kernel has finished with everything before `position`, or never will.
+    /// A probe that is true once the kernel has finished with everything before `position`, or has
+    /// abandoned the ring.
     pub fn probe_consumed(&self, position: u64) -> Probe {
         let ring = self.ring.clone();
         Box::new(move || {
@@ -23,7 +28,8 @@ impl End {
         })
     }
 
-    /// Holds when the message at `position` has begun to come, or never will.
+    /// A probe that is true once the message at `position` has begun to come, or the ring is closed
+    /// there.
     pub fn probe_message(&self, position: u64) -> Probe {
         let ring = self.ring.clone();
         Box::new(move || match ring.shape.kind {
@@ -70,7 +76,8 @@ impl<Request, Reply> Awaitable for Server<Request, Reply> {
     }
 }
 
-/// What an end receives, as a stream that ends where the ring does, or after an error.
+/// What an end receives, as a stream. It ends where the ring does, or after an error. `Holder` is
+/// the end `E` itself, or a mutable borrow of it.
 pub(crate) struct EndStream<Holder, E, Item> {
     end: Holder,
     has_ended: bool,
@@ -111,7 +118,8 @@ impl<Holder: BorrowMut<E>, E: Awaitable, Item> FusedStream for EndStream<Holder,
     }
 }
 
-/// Adds `stream` and `into_stream`, given the item's type and the step, to a type that has `probe`.
+/// Adds `stream` and `into_stream` to a type that has `probe`, given the item's type and a closure
+/// that receives one item.
 macro_rules! stream_methods {
     ($item:ty, $step:expr) => {
         /// What it receives, as a stream. That ends where [`recv`](Self::recv) would give
@@ -132,13 +140,22 @@ pub(crate) use stream_methods;
 macro_rules! async_receive_methods {
     () => {
         /// As [`recv`](Self::recv). If the future is dropped, it has taken nothing.
+        ///
+        /// # Errors
+        ///
+        /// As for `recv`.
         pub async fn recv_async(&mut self) -> Result<Message<'_, T>> {
             self.recv_batch_async(1).await.map(Message)
         }
 
         /// As [`recv_batch`](Self::recv_batch). If the future is dropped, it has taken nothing.
+        ///
+        /// # Errors
+        ///
+        /// As for `recv_batch`.
         pub async fn recv_batch_async(&mut self, max: usize) -> Result<ReadBatch<'_, T>> {
-            // What a step lends cannot outlive it, so it is found twice.
+            // A batch borrows the end, so it cannot be returned from the closure. The closure only
+            // waits until there is one, and the last line takes it.
             let find =
                 |end: &mut Self, wait| Ok(end.recv_batch_timeout(max.min(1), wait)?.consume(0));
             until(self, find, Self::probe).await?;
@@ -157,20 +174,33 @@ pub(crate) use async_receive_methods;
 macro_rules! async_send_methods {
     ($sink:ident) => {
         /// As [`send`](Self::send). If the future is dropped, it has sent nothing.
+        ///
+        /// # Errors
+        ///
+        /// As for `send`.
         pub async fn send_async(&mut self, message: &[T]) -> Result<()> {
             until(self, |end, wait| end.send_timeout(message, wait), |end| end.$sink.probe_room())
                 .await
         }
 
         /// As [`reserve`](Self::reserve). If the future is dropped, it has reserved nothing.
+        ///
+        /// # Errors
+        ///
+        /// As for `reserve`.
         pub async fn reserve_async(&mut self, max: usize) -> Result<WriteBatch<'_, T>> {
-            // What a step lends cannot outlive it, so it is found twice.
+            // A batch borrows the end, so it cannot be returned from the closure. The closure only
+            // waits until there is one, and the last line takes it.
             let find = |end: &mut Self, wait| end.reserve_timeout(max.min(1), wait).map(drop);
             until(self, find, |end| end.$sink.probe_room()).await?;
             self.reserve_timeout(max, Wait::ONE_LOOK)
         }
 
         /// As [`flush`](Self::flush). If the future is dropped, what was sent still goes on its way.
+        ///
+        /// # Errors
+        ///
+        /// As for `flush`.
         pub async fn flush_async(&mut self) -> Result<()> {
             until(self, |end, wait| end.flush_timeout(wait), |end| end.$sink.probe_flushed()).await
         }
@@ -192,16 +222,28 @@ impl<T: Pod> Receiver<T> {
 
 impl<T: Pod> WordSender<T> {
     /// As [`send`](Self::send). If the future is dropped, it has sent nothing.
+    ///
+    /// # Errors
+    ///
+    /// As for `send`.
     pub async fn send_async(&mut self, message: &T) -> Result<()> {
         until(self, |end, wait| end.send_timeout(message, wait), Self::probe_room).await
     }
 
     /// As [`send_release`](Self::send_release). If the future is dropped, it has sent nothing.
+    ///
+    /// # Errors
+    ///
+    /// As for `send_release`.
     pub async fn send_release_async(&mut self, message: &T) -> Result<()> {
         until(self, |end, wait| end.send_release_timeout(message, wait), Self::probe_room).await
     }
 
     /// As [`flush`](Self::flush). If the future is dropped, what was sent still goes on its way.
+    ///
+    /// # Errors
+    ///
+    /// As for `flush`.
     pub async fn flush_async(&mut self) -> Result<()> {
         until(self, |end, wait| end.flush_timeout(wait), |end| end.raw.probe_flushed()).await
     }
@@ -213,6 +255,10 @@ impl<T: Pod> WordSender<T> {
 
 impl<T: Pod> WordReceiver<T> {
     /// As [`recv`](Self::recv). If the future is dropped, it has taken nothing.
+    ///
+    /// # Errors
+    ///
+    /// As for `recv`.
     pub async fn recv_async(&mut self) -> Result<T> {
         until(self, |end, wait| end.recv_timeout(wait), Self::probe).await
     }
@@ -226,12 +272,20 @@ impl<T: Pod> WordReceiver<T> {
 
 impl<Request: Pod, Reply: Pod> Server<Request, Reply> {
     /// As [`recv`](Self::recv). If the future is dropped, it has taken no call.
+    ///
+    /// # Errors
+    ///
+    /// As for `recv`.
     pub async fn recv_async(&mut self) -> Result<Call<Request, Reply>> {
         until(self, |end, wait| end.recv_timeout(wait), Self::probe).await
     }
 
     /// As [`serve`](Self::serve). If the future is dropped, it has answered every call that it took.
     /// For answers that have to be awaited themselves, use [`recv_async`](Self::recv_async).
+    ///
+    /// # Errors
+    ///
+    /// As for `serve`.
     pub async fn serve_async(&mut self, mut answer: impl FnMut(&Request) -> Reply) -> Result<()> {
         loop {
             match until(self, |end, wait| end.answer_timeout(wait, &mut answer), Self::probe).await

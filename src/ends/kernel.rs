@@ -1,4 +1,7 @@
-//! The methods of `Kernel` that add an end to it: each allocates the memory and has the kernel keep it.
+//! The methods of `Kernel` that add an end to it.
+//!
+//! Each allocates the end's memory and has the kernel keep it, since the GPU may use that memory
+//! after the end is dropped.
 
 use super::call_table::CallTable;
 use super::server::message_size;
@@ -14,19 +17,33 @@ use crate::{
 use bytemuck::Pod;
 
 impl Kernel {
-    /// Adds a slot ring to the device: `pinring::SlotsIn<T>` there.
+    /// Adds a slot ring to the device. The kernel takes its handle as a `pinring::SlotsIn<T>`.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::SlotCount`] unless `slots.count` is a power of two up to 2<sup>24</sup>.
+    /// - [`Error::TooSmall`] if a slot has no bytes.
+    /// - [`Error::TooLarge`] or [`Error::Overflow`] for a slot of more than 1 GiB, and `TooLarge`
+    ///   for a `T` that is aligned to more than 128 bytes.
+    /// - [`Error::Alloc`] if there is no memory for the ring, and [`Error::Driver`] if another
+    ///   driver call fails.
     pub fn sender<T: Pod>(&self, slots: Slots) -> Result<Sender<T>> {
         RawSender::new(self.attach(slots.shape::<T>(Kind::SlotsIn)?)?).map(Sender::new)
     }
 
-    /// Adds a slot ring to the host: `pinring::SlotsOut<T>` there. Any number of GPU threads may
-    /// send on it. For `emit`, a slot needs room for 32 elements.
+    /// Adds a slot ring to the host. The kernel takes its handle as a `pinring::SlotsOut<T>`, and
+    /// any number of GPU threads may send on it. For `emit`, a slot needs room for 32 elements.
+    ///
+    /// # Errors
+    ///
+    /// As for [`sender`](Self::sender).
     pub fn receiver<T: Pod>(&self, slots: Slots) -> Result<Receiver<T>> {
         self.receivers(slots).map(|[receiver]| receiver)
     }
 
     /// Adds `N` such rings, for as many reading threads, since one thread reads only about a fifth of
-    /// what the link carries. The array of their handles is a `pinring::SlotsOutSet<T, N>` there.
+    /// what the link carries. The array of their handles is a `pinring::SlotsOutSet<T, N>` to
+    /// the kernel.
     ///
     /// ```
     /// # use pinring::{Options, Receiver, Slots};
@@ -45,38 +62,56 @@ impl Kernel {
         Ok(std::array::from_fn(|_| Receiver::new(ends.remove(0))))
     }
 
-    /// Adds a word ring to the device, with room for `count` messages, a power of two:
-    /// `pinring::WordsIn<T>` there.
+    /// Adds a word ring to the device, with room for `count` messages. The kernel takes its handle
+    /// as a `pinring::WordsIn<T>`.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::SlotCount`] unless `count` is a power of two up to 2<sup>24</sup>. [`Error::Alloc`]
+    /// if there is no memory for the ring, and [`Error::Driver`] if another driver call fails.
     pub fn word_sender<T: Pod>(&self, count: usize) -> Result<WordSender<T>> {
         RawSender::new(self.attach(word_shape::<T>(Kind::WordsIn, count)?)?).map(WordSender::new)
     }
 
-    /// Adds a word ring to the host, with room for `count` messages, a power of two:
-    /// `pinring::WordsOut<T>` there.
+    /// Adds a word ring to the host, with room for `count` messages. The kernel takes its handle as
+    /// a `pinring::WordsOut<T>`.
+    ///
+    /// # Errors
+    ///
+    /// As for [`word_sender`](Self::word_sender).
     pub fn word_receiver<T: Pod>(&self, count: usize) -> Result<WordReceiver<T>> {
         self.attach(word_shape::<T>(Kind::WordsOut, count)?).map(WordReceiver::new)
     }
 
-    /// Adds a signal: `pinring::Signal` on the device.
+    /// Adds a signal. The kernel takes its handle as a `pinring::Signal`.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Alloc`] if no memory can be pinned for it, and [`Error::Driver`] if another driver
+    /// call fails.
     pub fn signal(&self) -> Result<Signal> {
         let memory = Pinned::new(self.context(), LINE_BYTES, User::Ring)?;
         let handle = Handle(memory.address_in(self.context())?);
-        // SAFETY: the allocation is zeroed, and the kernel, which the signal has, keeps it.
+        // SAFETY: the allocation is zeroed, and the kernel keeps it. The signal holds the kernel.
         let word = unsafe { Region::new(memory.start(), LINE_BYTES) };
         self.keep(memory);
         Ok(Signal::new(word, handle, self.clone()))
     }
 
-    /// Adds a server for calls from the kernel's threads: `pinring::Host<Request, Reply>` there.
+    /// Adds a server for calls from the kernel's threads. The kernel takes its handle as a
+    /// `pinring::Host<Request, Reply>`.
     ///
     /// The lanes of a warp that call together hold one of the `cells` until all are answered, and
-    /// other warps wait for a free one. Have more cells than slow calls at a time.
+    /// other warps wait for a free one. So have more cells than there are slow calls at a time.
     ///
     /// # Errors
     ///
-    /// [`Error::SlotCount`] unless `cells` is a power of two up to 4,096. [`Error::Unsupported`] for a
-    /// kernel that parks, whose threads would lose their answers, and for one with no
-    /// [`timeout`](crate::Options::timeout), which a server that is stuck would hold for ever.
+    /// - [`Error::SlotCount`] unless `cells` is a power of two up to 4,096.
+    /// - [`Error::Unsupported`] for a kernel that parks, whose threads would lose their answers,
+    ///   and for one with no [`timeout`](crate::Options::timeout), which a server that is stuck
+    ///   would hold for ever.
+    /// - [`Error::Alloc`] if there is no memory for the cells, and [`Error::Driver`] if another
+    ///   driver call fails.
     pub fn server<Request: Pod, Reply: Pod>(&self, cells: usize) -> Result<Server<Request, Reply>> {
         let (request, reply) = const { (message_size::<Request>(), message_size::<Reply>()) };
         self.check_may_call_host()?;
@@ -86,7 +121,7 @@ impl Kernel {
         let memory = Pinned::new(context, bytes, User::Ring)?;
         let descriptor = shape.descriptor(memory.address_in(context)?);
         let descriptor = context.buffer_for(User::Ring, &descriptor)?;
-        // SAFETY: the allocation is zeroed, and the kernel, which the table has, keeps it.
+        // SAFETY: the allocation is zeroed, and the kernel keeps it. The table holds the kernel.
         let cells = Cells { words: unsafe { Region::new(memory.start(), bytes) }, shape };
         let table = CallTable::new(cells, Handle(descriptor.view().address()), self.clone());
         self.keep((memory, descriptor));
@@ -98,12 +133,13 @@ impl Kernel {
         Ok(self.attach_lanes(shape, 1)?.remove(0))
     }
 
-    /// Adds `lanes` rings of one shape, whose descriptors lie side by side.
+    /// Adds `lanes` rings of one shape. Their descriptors lie side by side, so that a kernel finds
+    /// them all from the first handle.
     pub(crate) fn attach_lanes(&self, shape: Shape, lanes: usize) -> Result<Vec<End>> {
         let (context, shape) = (self.context(), Shape { first: self.first_position(), ..shape });
         let bytes = Error::product(lanes, shape.bytes)?;
         let memory = Pinned::new(context, bytes, User::Ring)?;
-        // SAFETY: the allocation is zeroed, and the kernel keeps it; every user of it has the kernel.
+        // SAFETY: the allocation is zeroed, and the kernel keeps it. Every end holds the kernel.
         let whole = unsafe { Region::new(memory.start(), bytes) };
         let start = memory.address_in(context)?;
         let address = |lane| start + (lane * shape.bytes) as u64;

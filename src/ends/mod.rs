@@ -1,4 +1,7 @@
-//! The host's ends of rings and signals. This joins `protocol` to a kernel's life.
+//! The host's ends of rings, signals and calls to the host.
+//!
+//! `protocol` says what to read and write. An end adds the waiting, wakes a kernel that has parked,
+//! and reports one that has failed. `kernel` has the methods that make the ends.
 
 mod call_table;
 #[cfg(target_os = "linux")]

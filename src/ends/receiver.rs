@@ -11,8 +11,18 @@ use std::panic::RefUnwindSafe;
 
 /// The host's end of a slot ring from a kernel. See [`Sender`](crate::Sender) for an example.
 ///
-/// Once the kernel has closed the ring and all has been read, it gives [`Error::Disconnected`].
-/// After a fault or a stop, what was published before can still be read.
+/// Dropping it abandons the ring, which tells the kernel that nothing more will be read.
+///
+/// # Errors
+///
+/// Besides the errors that each method names, a call on any receiving end can give these. What the
+/// kernel sent before it was stopped, returned or faulted can still be read first.
+///
+/// - [`Error::Disconnected`] once the kernel has closed the ring and all has been read.
+/// - [`Error::Exited`] if the kernel has returned without closing the ring.
+/// - [`Error::Corrupt`] if the next message breaks the protocol.
+/// - `Stopped`, `Fault`, `Mismatch`, `WouldDeadlock`, `Driver`, `Forked` and `Unsupported`, [as for
+///   a sender](crate::Sender#errors).
 pub struct Receiver<T> {
     pub(super) raw: RawReceiver,
     element: PhantomData<fn() -> T>,
@@ -28,21 +38,22 @@ pub struct ReadBatch<'a, T> {
     element: PhantomData<&'a [T]>,
 }
 
-/// A service's way of handing slots back, in place of recycling them as they are.
+/// A service's own way of handing slots back. A download hands a slot back only with a new order.
 pub(crate) trait Recycler: Send + Sync + RefUnwindSafe {
-    /// Takes the `count` slots before `position`, and says whether the kernel has news of that.
+    /// Takes the `count` slots before `position`, which have been read. Says whether it gave the
+    /// kernel any room, in which case the kernel must be notified.
     fn recycle(&mut self, ring: &Ring<Region>, position: u64, count: usize) -> bool;
 }
 
 /// One message, read in place as a slice. Dropping it hands its slot back.
 pub struct Message<'a, T>(pub(crate) ReadBatch<'a, T>);
 
-/// A receiver of bytes.
+/// The part of a receiver that does not depend on the type of its messages.
 pub(crate) struct RawReceiver {
     /// The next position to read.
     pub position: u64,
-    /// The lengths of the batch that is lent out. They are checked once and kept here, because the
-    /// stamps are the device's to write.
+    /// The lengths of the messages that `find` has found. They are checked once and kept here,
+    /// because the device could change a stamp between two readings of it.
     pub lengths: Vec<u32>,
     pub end: End,
 }
@@ -69,7 +80,7 @@ impl RawReceiver {
         Error::at_least("the number of messages in a batch", max, 1)
     }
 
-    /// Waits for a message, and notes its length and those of up to `max` in all.
+    /// Waits for a message, and notes in `lengths` those that have come, up to `max` in all.
     #[inline]
     pub fn find(&mut self, max: usize, wait: Wait) -> Result<()> {
         let position = self.position;
@@ -84,7 +95,7 @@ impl RawReceiver {
         Ok(())
     }
 
-    /// The messages that `find` has found, less `offset` bytes of the first.
+    /// Lends the messages that `find` has found, without the first `offset` bytes of the first.
     #[inline]
     pub fn lend<'a, T>(
         &'a mut self,
@@ -94,7 +105,7 @@ impl RawReceiver {
         ReadBatch { len: self.lengths.len(), raw: self, offset, recycler, element: PhantomData }
     }
 
-    /// The message that is `ahead` of the next, which `find` has found.
+    /// The message that comes `ahead` places after the next. Panics unless `find` has found it.
     #[inline]
     pub fn message(&self, ahead: usize) -> &[u8] {
         let (ring, position) = (&self.end.ring, self.position.wrapping_add(ahead as u64));
@@ -120,7 +131,7 @@ impl RawReceiver {
             }
         };
         if has_given_room {
-            // A failed launch stays with the kernel, and the next wait reports it.
+            // If the launch fails, the kernel records that, and the next wait reports it.
             let _ = self.end.kernel.notify();
         }
     }
@@ -136,36 +147,61 @@ impl<T> Drop for Receiver<T> {
     }
 }
 
-/// Adds the methods that read a slot ring in place, to a type whose `raw` has `recv_batch` and
-/// `slot_count`.
+/// Adds the methods that read a slot ring in place, given the field that has `recv_batch` and
+/// `slot_count`. Their docs link to the `# Errors` section of the type.
 macro_rules! receive_methods {
     ($source:ident) => {
         /// Waits for the next message.
+        ///
+        /// # Errors
+        ///
+        /// [`Error::Disconnected`] at the end of the stream, and the others that are [listed
+        /// above](Self#errors).
         pub fn recv(&mut self) -> Result<Message<'_, T>> {
             self.recv_timeout(Wait::FOREVER)
         }
 
-        /// As [`recv`](Self::recv), or [`Error::Empty`] at once.
+        /// As [`recv`](Self::recv), without waiting for a message.
+        ///
+        /// # Errors
+        ///
+        /// [`Error::Empty`] if none has come. Otherwise as for `recv`.
         pub fn try_recv(&mut self) -> Result<Message<'_, T>> {
             self.recv_timeout(Wait::TRY)
         }
 
-        /// As [`recv`](Self::recv), or [`Error::Timeout`].
+        /// As [`recv`](Self::recv), with a limit on the wait.
+        ///
+        /// # Errors
+        ///
+        /// [`Error::Timeout`] when the time is up. Otherwise as for `recv`.
         pub fn recv_timeout(&mut self, wait: impl Into<Wait>) -> Result<Message<'_, T>> {
             self.$source.recv_batch(1, wait.into()).map(Message)
         }
 
         /// Waits for a message, and lends it with as many more as have come, up to `max` in all.
+        ///
+        /// # Errors
+        ///
+        /// [`Error::TooSmall`] if `max` is zero. Otherwise as for [`recv`](Self::recv).
         pub fn recv_batch(&mut self, max: usize) -> Result<ReadBatch<'_, T>> {
             self.$source.recv_batch(max, Wait::FOREVER)
         }
 
-        /// As [`recv_batch`](Self::recv_batch), or [`Error::Empty`] at once.
+        /// As [`recv_batch`](Self::recv_batch), without waiting for a message.
+        ///
+        /// # Errors
+        ///
+        /// [`Error::Empty`] if none has come. Otherwise as for `recv_batch`.
         pub fn try_recv_batch(&mut self, max: usize) -> Result<ReadBatch<'_, T>> {
             self.$source.recv_batch(max, Wait::TRY)
         }
 
-        /// As [`recv_batch`](Self::recv_batch), or [`Error::Timeout`].
+        /// As [`recv_batch`](Self::recv_batch), with a limit on the wait.
+        ///
+        /// # Errors
+        ///
+        /// [`Error::Timeout`] when the time is up. Otherwise as for `recv_batch`.
         pub fn recv_batch_timeout(
             &mut self,
             max: usize,
@@ -174,7 +210,12 @@ macro_rules! receive_methods {
             self.$source.recv_batch(max, wait.into())
         }
 
-        /// Shows `visit` every message, up to the end of the stream.
+        /// Shows `visit` every message, up to the end of the stream. If `visit` panics, the
+        /// messages that it has not seen can still be received.
+        ///
+        /// # Errors
+        ///
+        /// As for [`recv`](Self::recv), except that `Disconnected` gives `Ok`.
         pub fn for_each(&mut self, mut visit: impl FnMut(&[T])) -> Result<()> {
             // A quarter of the ring at a time, so that the kernel has room while the host reads.
             let max = self.$source.slot_count().div_ceil(4);
@@ -207,7 +248,8 @@ impl<T: Pod> ReadBatch<'_, T> {
         (0..self.len).map(|index| &self[index])
     }
 
-    /// If `visit` panics, the messages that it has not seen will be received again.
+    /// Shows `visit` each message. `len` follows the visits, so that a panic hands back only the
+    /// slots that `visit` has seen.
     pub(crate) fn visit_all(mut self, mut visit: impl FnMut(&[T])) {
         for index in 0..self.len {
             self.len = index + 1;
@@ -221,6 +263,11 @@ impl<T: Pod> ReadBatch<'_, T> {
     }
 }
 
+/// The message at that index.
+///
+/// # Panics
+///
+/// If the index is not below [`len`](ReadBatch::len).
 impl<T: Pod> Index<usize> for ReadBatch<'_, T> {
     type Output = [T];
 

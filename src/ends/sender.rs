@@ -28,6 +28,24 @@ use std::ptr::NonNull;
 /// assert_eq!(all, [1, 2, 3, 4, 5]);
 /// # Ok::<(), pinring::Error>(())
 /// ```
+///
+/// # Errors
+///
+/// Besides the errors that each method names, a call on any sending end can give these:
+///
+/// - [`Error::Disconnected`] if the kernel has abandoned the ring. A send notices that when it
+///   finds no room, or when the kernel has returned.
+/// - [`Error::Stopped`] after [`Kernel::stop`](crate::Kernel::stop), and [`Error::Exited`] if the
+///   kernel has returned with the ring open.
+/// - [`Error::Fault`] if the kernel has faulted, or could not be launched.
+/// - [`Error::Mismatch`] if device code has refused a ring, and [`Error::Corrupt`] if it has broken
+///   the protocol.
+/// - [`Error::WouldDeadlock`] for a wait on a kernel that the same thread [keeps off the
+///   GPU](crate::Context::while_parked).
+/// - [`Error::Driver`] if the driver cannot say what has become of the kernel.
+/// - [`Error::Forked`] in a forked child.
+/// - [`Error::Unsupported`] from an `_async` method, if the threads that serve futures cannot be
+///   started.
 pub struct Sender<T> {
     pub(super) raw: RawSender,
     element: PhantomData<fn(T)>,
@@ -44,10 +62,10 @@ pub struct WriteBatch<'a, T> {
     element: PhantomData<&'a mut [T]>,
 }
 
-/// What a service does to a batch before it is published.
+/// What a service does to a batch before it is published. An upload writes each slot's order here.
 pub(crate) trait CommitHook: Send + Sync + RefUnwindSafe {
-    /// Prepares the producer's next slots, for messages of these many elements of `element` bytes.
-    /// If it fails, it has changed nothing.
+    /// Prepares the producer's next slots for messages of `lengths` elements. If it fails, it has
+    /// changed nothing.
     fn before_publish(
         &mut self,
         producer: &Producer<Region>,
@@ -56,7 +74,7 @@ pub(crate) trait CommitHook: Send + Sync + RefUnwindSafe {
     ) -> Result<()>;
 }
 
-/// A sender of bytes.
+/// The part of a sender that does not depend on the type of its messages.
 pub(crate) struct RawSender {
     pub producer: Producer<Region>,
     pub end: End,
@@ -68,12 +86,14 @@ impl RawSender {
         Ok(Self { producer: Producer::new(end.ring.clone()), end })
     }
 
+    /// The size of a slot in bytes.
     #[inline]
     pub fn capacity(&self) -> usize {
         self.end.ring.shape.capacity
     }
 
-    /// Waits for a free slot while `may_send`, and says how many of the next `max` are free.
+    /// Waits for a free slot, and says how many of the next `max` are free. While `may_send` gives
+    /// false, the ring counts as full.
     #[inline]
     pub fn room(
         &mut self,
@@ -106,7 +126,8 @@ impl RawSender {
         })
     }
 
-    /// The slot that is `ahead` of the next. It is this end's if `room` has said so.
+    /// The slot that comes `ahead` places after the next. The host may touch it only if `room` has
+    /// found it free.
     #[inline]
     pub fn slot(&self, ahead: usize) -> NonNull<[u8]> {
         slot_bytes(&self.producer, ahead)
@@ -142,16 +163,29 @@ impl<T: Pod> Sender<T> {
     }
 
     /// Sends a message of up to a slot's length, and waits for room if it must.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::TooLarge`] if the message is longer than a slot, and [those of any
+    /// sender](crate::Sender#errors).
     pub fn send(&mut self, message: &[T]) -> Result<()> {
         self.send_timeout(message, Wait::FOREVER)
     }
 
-    /// As [`send`](Self::send), or [`Error::Full`] at once.
+    /// As [`send`](Self::send), without waiting for room.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Full`] if there is no room. Otherwise as for `send`.
     pub fn try_send(&mut self, message: &[T]) -> Result<()> {
         self.send_timeout(message, Wait::TRY)
     }
 
-    /// As [`send`](Self::send), or [`Error::Timeout`].
+    /// As [`send`](Self::send), with a limit on the wait.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Timeout`] when the time is up. Otherwise as for `send`.
     #[inline]
     pub fn send_timeout(&mut self, message: &[T], wait: impl Into<Wait>) -> Result<()> {
         self.raw.check_lengths::<T>(&[message.len()])?;
@@ -161,16 +195,28 @@ impl<T: Pod> Sender<T> {
     }
 
     /// Waits for a free slot, and lends it with as many more as are free, up to `max` in all.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::TooSmall`] if `max` is zero, and [those of any sender](crate::Sender#errors).
     pub fn reserve(&mut self, max: usize) -> Result<WriteBatch<'_, T>> {
         self.reserve_timeout(max, Wait::FOREVER)
     }
 
-    /// As [`reserve`](Self::reserve), or [`Error::Full`] at once.
+    /// As [`reserve`](Self::reserve), without waiting for room.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Full`] if there is no room. Otherwise as for `reserve`.
     pub fn try_reserve(&mut self, max: usize) -> Result<WriteBatch<'_, T>> {
         self.reserve_timeout(max, Wait::TRY)
     }
 
-    /// As [`reserve`](Self::reserve), or [`Error::Timeout`].
+    /// As [`reserve`](Self::reserve), with a limit on the wait.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Timeout`] when the time is up. Otherwise as for `reserve`.
     pub fn reserve_timeout(
         &mut self,
         max: usize,
@@ -180,22 +226,40 @@ impl<T: Pod> Sender<T> {
     }
 
     /// Waits until the kernel has handed back every slot sent. Its answers may still be on their way.
+    ///
+    /// # Errors
+    ///
+    /// [Those of any sender](crate::Sender#errors), unless the kernel has taken everything.
     pub fn flush(&mut self) -> Result<()> {
         self.flush_timeout(Wait::FOREVER)
     }
 
-    /// As [`flush`](Self::flush), or [`Error::Full`] at once.
+    /// As [`flush`](Self::flush), without waiting for the kernel to catch up.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Full`] if the kernel has not yet taken everything. Otherwise as for `flush`.
     pub fn try_flush(&mut self) -> Result<()> {
         self.flush_timeout(Wait::TRY)
     }
 
-    /// As [`flush`](Self::flush), or [`Error::Timeout`].
+    /// As [`flush`](Self::flush), with a limit on the wait.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Timeout`] when the time is up. Otherwise as for `flush`.
     pub fn flush_timeout(&mut self, wait: impl Into<Wait>) -> Result<()> {
         self.raw.flush(wait.into())
     }
 
-    /// Closes the ring without waiting: the kernel reads what was sent, and then sees the end.
-    /// Unlike a drop, this reports a kernel that has failed, or has returned with messages unread.
+    /// Closes the ring: the kernel reads what was sent, and then sees the end. This does not wait
+    /// for that. A drop does the same, but reports nothing.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Exited`] if the kernel has returned with messages unread. [`Error::Stopped`],
+    /// [`Error::Fault`] or [`Error::Mismatch`] if it is known to have been stopped or to have
+    /// failed. The ring is closed all the same.
     pub fn close(self) -> Result<()> {
         close_and_check(self, |sender| &sender.raw.end)
     }
@@ -217,8 +281,14 @@ impl<T: Pod> WriteBatch<'_, T> {
         (0..self.len).map(move |index| unsafe { elements(slot_bytes(&producer, index)).as_mut() })
     }
 
-    /// Sends the first `lengths.len()` slots, each with that many elements. On bad lengths it sends
-    /// none, and the next batch has the same slots with their contents.
+    /// Sends the first `lengths.len()` slots, each with that many elements.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::TooLarge`] for more lengths than the batch has slots, for a length that does not
+    /// fit in a slot, or if an [`Upload`](crate::Upload)'s buffer has no room for them all. Nothing
+    /// is sent then, and the next batch has the same slots with their contents. Otherwise [those of
+    /// any sender](crate::Sender#errors).
     pub fn commit(self, lengths: &[usize]) -> Result<()> {
         Error::at_most("the number of slots to commit", lengths.len(), self.len)?;
         self.raw.check_lengths::<T>(lengths)?;
@@ -226,15 +296,17 @@ impl<T: Pod> WriteBatch<'_, T> {
         if let Some(hook) = self.hook {
             hook.before_publish(&self.raw.producer, lengths, size_of::<T>())?;
         }
-        // On a copy, which stays in registers: after each release the original would be read again.
+        // A copy of the producer stays in registers. The original would be read again after each
+        // release.
         let mut producer = self.raw.producer.clone();
         lengths.iter().for_each(|len| producer.publish(len * size_of::<T>()));
         self.raw.producer = producer;
         self.raw.end.kernel.notify()
     }
 
-    /// The slot is initialised and aligned for `T`, for which any bytes will do. It is the host's
-    /// from RECYCLE, which `room` acquired, until `commit` consumes the batch.
+    /// The slot at `index`, which may be borrowed for as long as the batch is. It is initialised
+    /// and aligned for `T`, and any bytes are a valid `T`. The host owns it from RECYCLE, which
+    /// `room` acquired, until `commit` consumes the batch.
     #[inline]
     fn slot(&self, index: usize) -> NonNull<[T]> {
         assert!(index < self.len, "slot {index} of a batch of {}", self.len);
@@ -242,7 +314,7 @@ impl<T: Pod> WriteBatch<'_, T> {
     }
 }
 
-/// The slot that is `ahead` of a producer's next.
+/// The slot that comes `ahead` places after a producer's next.
 #[inline]
 fn slot_bytes(producer: &Producer<Region>, ahead: usize) -> NonNull<[u8]> {
     let (ring, position) = (&producer.ring, producer.position.wrapping_add(ahead as u64));
@@ -254,6 +326,11 @@ fn elements<T>(bytes: NonNull<[u8]>) -> NonNull<[T]> {
     NonNull::slice_from_raw_parts(bytes.cast(), bytes.len() / size_of::<T>())
 }
 
+/// The whole slot at that index.
+///
+/// # Panics
+///
+/// If the index is not below [`len`](WriteBatch::len).
 impl<T: Pod> Index<usize> for WriteBatch<'_, T> {
     type Output = [T];
 
@@ -263,6 +340,11 @@ impl<T: Pod> Index<usize> for WriteBatch<'_, T> {
     }
 }
 
+/// The whole slot at that index, to fill.
+///
+/// # Panics
+///
+/// If the index is not below [`len`](WriteBatch::len).
 impl<T: Pod> IndexMut<usize> for WriteBatch<'_, T> {
     fn index_mut(&mut self, index: usize) -> &mut [T] {
         // SAFETY: see `slot`; `self` is borrowed mutably.

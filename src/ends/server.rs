@@ -1,4 +1,4 @@
-//! The host's end of calls from GPU threads.
+//! The host's end of calls from GPU threads. `call_table` shares the calls out among its clones.
 
 use super::call_table::{CallTable, ShutOnDrop, TakenLanes};
 use super::repeat_until_disconnected;
@@ -79,8 +79,8 @@ impl<Request: Pod, Reply: Pod> Server<Request, Reply> {
     ///
     /// # Errors
     ///
-    /// As for [`answer`](Self::answer), but for `Disconnected`. It can be called again after
-    /// [`Error::TooLate`].
+    /// As for [`answer`](Self::answer), except that the kernel's return gives `Ok`. It can be
+    /// called again after [`Error::TooLate`].
     pub fn serve(&mut self, mut answer: impl FnMut(&Request) -> Reply) -> Result<()> {
         repeat_until_disconnected(|| self.answer(&mut answer).map(drop))
     }
@@ -95,12 +95,20 @@ impl<Request: Pod, Reply: Pod> Server<Request, Reply> {
         self.answer_timeout(Wait::FOREVER, answer)
     }
 
-    /// As [`answer`](Self::answer), or [`Error::Empty`] at once.
+    /// As [`answer`](Self::answer), without waiting for a call.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Empty`] if none has come. Otherwise as for `answer`.
     pub fn try_answer(&mut self, answer: impl FnMut(&Request) -> Reply) -> Result<usize> {
         self.answer_timeout(Wait::TRY, answer)
     }
 
-    /// As [`answer`](Self::answer), or [`Error::Timeout`].
+    /// As [`answer`](Self::answer), with a limit on the wait.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Timeout`] when the time is up. Otherwise as for `answer`.
     #[inline]
     pub fn answer_timeout(
         &mut self,
@@ -121,31 +129,44 @@ impl<Request: Pod, Reply: Pod> Server<Request, Reply> {
     ///
     /// # Errors
     ///
-    /// [`Error::Disconnected`] once the kernel has returned, or its fault, refusal or stop.
-    /// [`Error::TooLate`] for a warp that timed out before its calls were taken, and [`Error::Corrupt`]
-    /// for a request that breaks the protocol. Other calls can still be received after those two.
+    /// - [`Error::Disconnected`] once the kernel has returned.
+    /// - [`Error::TooLate`] for a warp that timed out before its calls were taken, and
+    ///   [`Error::Corrupt`] for a request that breaks the protocol. Other calls can still be
+    ///   received after these two.
+    /// - `Stopped`, `Fault`, `Mismatch` and the rest of [those of any
+    ///   receiver](crate::Receiver#errors), but never `Exited`.
     pub fn recv(&mut self) -> Result<Call<Request, Reply>> {
         self.recv_timeout(Wait::FOREVER)
     }
 
-    /// As [`recv`](Self::recv), or [`Error::Empty`] at once.
+    /// As [`recv`](Self::recv), without waiting for a call.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Empty`] if none has come. Otherwise as for `recv`.
     pub fn try_recv(&mut self) -> Result<Call<Request, Reply>> {
         self.recv_timeout(Wait::TRY)
     }
 
-    /// As [`recv`](Self::recv), or [`Error::Timeout`].
+    /// As [`recv`](Self::recv), with a limit on the wait.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Timeout`] when the time is up. Otherwise as for `recv`.
     pub fn recv_timeout(&mut self, wait: impl Into<Wait>) -> Result<Call<Request, Reply>> {
         let taken = self.take(1, wait.into())?;
         let lanes = TakenLanes { table: self.table.0.clone(), taken };
         Ok(Call { request: lanes.request(lanes.taken.lanes.start), lanes, reply: PhantomData })
     }
 
+    /// Waits for calls, and takes up to `most` lanes of one warp.
     #[inline]
     fn take(&mut self, most: u32, wait: Wait) -> Result<Taken> {
         let (table, waits) = (&self.table.0, &mut self.counters.waits);
         let poll = || table.take(&mut self.cursor, most);
         match table.kernel.wait(wait, &self.pace, || Error::Empty, waits, poll) {
-            // A kernel needs no other way to say that it has asked all that it will.
+            // A kernel cannot close a server as it closes a ring, so its return is the normal end
+            // of the calls.
             Err(Error::Exited) => Err(Error::Disconnected),
             Err(Error::TooLate) => Err(table.why_asker_left()),
             found => found.inspect(|taken| self.counters.messages += taken.lanes.len() as u64),
@@ -165,7 +186,7 @@ impl<Request, Reply> Server<Request, Reply> {
         }
     }
 
-    /// Holds when some cell has news.
+    /// A probe that is true while a call may be waiting.
     #[cfg(feature = "async")]
     pub(super) fn probe(&self) -> crate::resident::Probe {
         self.table.0.probe_pending()
@@ -193,7 +214,7 @@ impl<Request, Reply> Server<Request, Reply> {
 }
 
 impl<Request, Reply: Pod> Call<Request, Reply> {
-    /// Answers the call. It never waits.
+    /// Answers the call, without waiting for the GPU.
     ///
     /// # Errors
     ///
@@ -206,7 +227,7 @@ impl<Request, Reply: Pod> Call<Request, Reply> {
     }
 }
 
-/// The clone has this one's pace, and counters of its own.
+/// The clone starts with the same pace, and has counters of its own.
 impl<Request, Reply> Clone for Server<Request, Reply> {
     fn clone(&self) -> Self {
         Self { table: self.table.clone(), counters: Counters::default(), ..*self }

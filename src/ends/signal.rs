@@ -1,5 +1,7 @@
 //! The host's end of a signal.
 
+#[cfg(doc)]
+use crate::Error;
 use crate::protocol::{Region, signal};
 use crate::{Handle, Kernel, Result};
 
@@ -39,6 +41,11 @@ impl Signal {
     }
 
     /// Sets the value. A thread that sees it also sees what this thread wrote before.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Stopped`], [`Error::Exited`], [`Error::Fault`] or another of [a sender's
+    /// errors](crate::Sender#errors), once the kernel is known to take no more work.
     pub fn set(&mut self, value: u64) -> Result<()> {
         self.kernel.check()?;
         signal::set(&self.word, value);

@@ -53,16 +53,16 @@ pub struct WordSender<T> {
 
 /// The host's end of a word ring from a kernel. See [`WordSender`] for an example.
 ///
-/// A receive sees all that a releasing send carried.
-///
-/// Once the kernel has closed the ring and all has been read, it gives
-/// [`Error::Disconnected`].
+/// If a GPU thread sends with a release, the host sees what that thread wrote before, once it has
+/// received the message. Dropping it abandons the ring, which tells the kernel that nothing more
+/// will be read.
 pub struct WordReceiver<T> {
     pub(super) position: u64,
     pub(super) end: End,
     message: PhantomData<fn() -> T>,
 }
 
+/// The layout of a word ring of `count` messages. A type that does not fit fails the build.
 pub(crate) fn word_shape<T>(kind: Kind, count: usize) -> Result<Shape> {
     const {
         assert!(
@@ -78,53 +78,94 @@ impl<T: Pod> WordSender<T> {
         Self { raw, message: PhantomData }
     }
 
-    /// Sends a plain value, and waits for room if it must.
+    /// Sends a message, and waits for room if it must. The kernel need not see what this thread
+    /// wrote before: for that, use [`send_release`](Self::send_release).
+    ///
+    /// # Errors
+    ///
+    /// [Those of any sender](crate::Sender#errors).
     pub fn send(&mut self, message: &T) -> Result<()> {
         self.send_carrying(message, Carry::Value, Wait::FOREVER)
     }
 
-    /// As [`send`](Self::send), or [`Error::Full`] at once.
+    /// As [`send`](Self::send), without waiting for room.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Full`] if there is no room. Otherwise as for `send`.
     pub fn try_send(&mut self, message: &T) -> Result<()> {
         self.send_carrying(message, Carry::Value, Wait::TRY)
     }
 
-    /// As [`send`](Self::send), or [`Error::Timeout`].
+    /// As [`send`](Self::send), with a limit on the wait.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Timeout`] when the time is up. Otherwise as for `send`.
     pub fn send_timeout(&mut self, message: &T, wait: impl Into<Wait>) -> Result<()> {
         self.send_carrying(message, Carry::Value, wait.into())
     }
 
     /// Sends a message that points at other memory: the kernel also sees what this thread wrote
     /// before. Only a reply can tell that the kernel has finished with that memory.
+    ///
+    /// # Errors
+    ///
+    /// As for [`send`](Self::send).
     pub fn send_release(&mut self, message: &T) -> Result<()> {
         self.send_carrying(message, Carry::EarlierWrites, Wait::FOREVER)
     }
 
-    /// As [`send_release`](Self::send_release), or [`Error::Full`] at once.
+    /// As [`send_release`](Self::send_release), without waiting for room.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Full`] if there is no room. Otherwise as for `send_release`.
     pub fn try_send_release(&mut self, message: &T) -> Result<()> {
         self.send_carrying(message, Carry::EarlierWrites, Wait::TRY)
     }
 
-    /// As [`send_release`](Self::send_release), or [`Error::Timeout`].
+    /// As [`send_release`](Self::send_release), with a limit on the wait.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Timeout`] when the time is up. Otherwise as for `send_release`.
     pub fn send_release_timeout(&mut self, message: &T, wait: impl Into<Wait>) -> Result<()> {
         self.send_carrying(message, Carry::EarlierWrites, wait.into())
     }
 
     /// Waits until the kernel has taken every message sent.
+    ///
+    /// # Errors
+    ///
+    /// [Those of any sender](crate::Sender#errors), unless the kernel has taken everything.
     pub fn flush(&mut self) -> Result<()> {
         self.flush_timeout(Wait::FOREVER)
     }
 
-    /// As [`flush`](Self::flush), or [`Error::Full`] at once.
+    /// As [`flush`](Self::flush), without waiting for the kernel to catch up.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Full`] if the kernel has not yet taken everything. Otherwise as for `flush`.
     pub fn try_flush(&mut self) -> Result<()> {
         self.flush_timeout(Wait::TRY)
     }
 
-    /// As [`flush`](Self::flush), or [`Error::Timeout`].
+    /// As [`flush`](Self::flush), with a limit on the wait.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Timeout`] when the time is up. Otherwise as for `flush`.
     pub fn flush_timeout(&mut self, wait: impl Into<Wait>) -> Result<()> {
         self.raw.flush(wait.into())
     }
 
     /// Closes the ring, as [`Sender::close`](crate::Sender::close) does.
+    ///
+    /// # Errors
+    ///
+    /// As for `Sender::close`.
     pub fn close(self) -> Result<()> {
         close_and_check(self, |sender| &sender.raw.end)
     }
@@ -147,28 +188,45 @@ impl<T: Pod> WordReceiver<T> {
     }
 
     /// Waits for the next message.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Disconnected`] at the end of the stream, and [those of any
+    /// receiver](crate::Receiver#errors).
     pub fn recv(&mut self) -> Result<T> {
         self.recv_timeout(Wait::FOREVER)
     }
 
-    /// As [`recv`](Self::recv), or [`Error::Empty`] at once.
+    /// As [`recv`](Self::recv), without waiting for a message.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Empty`] if none has come. Otherwise as for `recv`.
     pub fn try_recv(&mut self) -> Result<T> {
         self.recv_timeout(Wait::TRY)
     }
 
-    /// As [`recv`](Self::recv), or [`Error::Timeout`].
+    /// As [`recv`](Self::recv), with a limit on the wait.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Timeout`] when the time is up. Otherwise as for `recv`.
     pub fn recv_timeout(&mut self, wait: impl Into<Wait>) -> Result<T> {
         let position = self.position;
         let message =
             self.end.wait_to_recv(wait.into(), position, |ring| ring.read_next(position))?;
         self.position = position.wrapping_add(1);
         self.end.ring.free_cells(self.position);
-        // A failed launch stays with the kernel, and the next wait reports it.
+        // If the launch fails, the kernel records that, and the next wait reports it.
         let _ = self.end.kernel.notify();
         Ok(message)
     }
 
     /// Shows `visit` every message, up to the end of the stream.
+    ///
+    /// # Errors
+    ///
+    /// As for [`recv`](Self::recv), except that `Disconnected` gives `Ok`.
     pub fn for_each(&mut self, mut visit: impl FnMut(T)) -> Result<()> {
         repeat_until_disconnected(|| self.recv().map(&mut visit))
     }

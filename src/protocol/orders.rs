@@ -1,8 +1,9 @@
 //! Telling a transfer's kernel which device memory each slot is for.
 //!
-//! An upload's order is published with its slot. A download's slot is recycled only together with
-//! an order for it. With no order out the ring looks full, so the kernel needs no job of its own and
-//! parks like any other producer.
+//! An order is a device address and a length, which the host writes for one slot. An upload's order
+//! is published with its slot. A download's slot is recycled only together with an order for it.
+//! With no order outstanding the ring looks full to the download kernel, which then parks like any
+//! other producer, and needs no other way to learn that it has nothing to do.
 
 use super::layout::{ORDER_ADDRESS, ORDER_LENGTH};
 use super::{Ring, Words};
@@ -14,12 +15,13 @@ use std::ops::Range;
 pub(crate) struct Target(pub Range<u64>);
 
 impl Target {
+    /// How many bytes are left.
     #[inline]
     pub fn room(&self) -> usize {
         (self.0.end - self.0.start) as usize
     }
 
-    /// Gives its next `len` bytes to the free slot of `position`.
+    /// Writes the order for the free slot of `position`, which gets the next `len` bytes.
     #[inline]
     pub fn assign(&mut self, ring: &Ring<impl Words>, position: u64, len: usize) {
         assert!(len <= self.room());
@@ -31,20 +33,24 @@ impl Target {
 
 /// The range of device memory that a download is asking for, a slot at a time.
 pub(crate) struct Orders {
+    /// The size of a slot in bytes.
     capacity: u64,
-    /// The device memory whose slots have not been released.
+    /// The device memory that the host has yet to read, or to hand the slots back for.
     unread: Range<u64>,
-    /// The start of the part of it that has not been ordered.
+    /// Where the part of `unread` starts that has no order yet.
     unordered: u64,
-    /// How many orders are out.
+    /// How many slots have an order and have not been read.
     outstanding: usize,
+    /// False from `set_source` until the first orders go out, if there is anything to order.
     is_started: bool,
-    /// What comes after the last slot. Not `Disconnected` if the range was cut short by a failure.
+    /// What a read gives after the last slot: `Disconnected`, or the failure that cut the range
+    /// short.
     pub error_at_end: Error,
 }
 
 impl Orders {
-    /// Takes over a new ring, and leaves it with no room.
+    /// Takes over a new ring, and makes it look full, so that the kernel fills no slot without an
+    /// order.
     pub fn new(ring: &Ring<impl Words>) -> Self {
         ring.recycle(0, ring.shape.lap_before(ring.shape.first));
         let capacity = ring.shape.capacity as u64;
@@ -58,13 +64,15 @@ impl Orders {
         }
     }
 
-    /// Sets what to fetch. No order may be out, and none goes out before the next `advance`.
+    /// Sets what to fetch. No order may be outstanding, and none goes out before the next
+    /// `advance`.
     pub fn set_source(&mut self, range: Range<u64>) {
         assert_eq!(self.outstanding, 0);
         (self.unordered, self.is_started) = (range.start, range.is_empty());
         self.unread = range;
     }
 
+    /// Cuts the range short after the orders that are outstanding.
     pub fn order_no_more(&mut self) {
         (self.unread.end, self.is_started) = (self.unordered, true);
     }
@@ -79,6 +87,7 @@ impl Orders {
         self.unread.is_empty()
     }
 
+    /// The device address that the next unread slot comes from.
     pub fn next_address(&self) -> u64 {
         self.unread.start
     }

@@ -1,8 +1,8 @@
 //! The queue in which the calls of a `SharedCaller` take turns.
 //!
-//! Calls go into the ring in the order in which they joined the queue, as the ring has room. Whoever
-//! finds a reply hands it to its call and refills the ring: a task that is being polled, a thread
-//! that waits, or the watcher thread. So no call depends on another's future being polled.
+//! Calls go into the ring in the order in which they joined the queue, as the ring has room.
+//! Whoever finds a reply hands it to its call and refills the ring: a task that is being polled, a
+//! thread that waits, or the watcher thread. So no call depends on another's future being polled.
 //!
 //! No waker is called under the queue's mutex. Methods add the wakers to `due`, for their caller to
 //! wake once it has released the mutex.
@@ -22,12 +22,13 @@ pub(super) struct CallQueue<Request, Reply> {
     /// `None` once every clone has been dropped.
     pub caller: Option<Caller<Request, Reply>>,
     next_number: u64,
-    /// The requests that wait for room, and the calls in the ring, by their numbers.
+    /// The requests that wait for room, by the numbers of their calls.
     unsent: BTreeMap<u64, Request>,
+    /// The numbers of the calls in the ring, oldest first.
     sent: VecDeque<u64>,
     /// The calls that somebody waits for. The replies to others are discarded.
     calls: BTreeMap<u64, CallState<Reply>>,
-    /// Keeps the watcher looking.
+    /// The watcher thread polls the replies for as long as this lives.
     pub watch: Option<Arc<Watch<Request, Reply>>>,
 }
 
@@ -36,11 +37,12 @@ pub(super) enum CallState<Reply> {
     Ended(Result<Reply>),
 }
 
-/// What the watcher has of a queue.
+/// The watcher thread's view of a queue. It does not keep the queue alive.
 pub(super) struct Watch<Request, Reply> {
     queue: Weak<Mutex<CallQueue<Request, Reply>>>,
     replies: Ring<Region>,
-    /// The position of the next reply, as of its last look. Only the watcher uses it.
+    /// The position of the next reply when the watcher last looked. Only that thread uses it, so
+    /// relaxed accesses suffice.
     position: AtomicU64,
 }
 
@@ -122,7 +124,7 @@ impl<Request: Pod, Reply: Pod> CallQueue<Request, Reply> {
         Ok(())
     }
 
-    /// Wakes every call that sleeps, and with an `error` ends them.
+    /// Wakes every task that sleeps on a call. With an `error`, their calls end with it.
     fn wake_all(&mut self, error: Option<Error>, due: &mut Vec<Waker>) {
         for call in self.calls.values_mut() {
             match (&mut *call, &error) {

@@ -28,12 +28,14 @@ use std::marker::PhantomData;
 pub struct Caller<Request, Reply> {
     requests: End,
     pub(super) replies: End,
-    /// The positions of the next request and the next reply. At most a ring's worth lie between.
+    /// The position of the next request. It is at most a ring's length ahead of `answered`.
     sent: u64,
+    /// The position of the next reply.
     pub(super) answered: u64,
-    /// How many of the oldest calls in flight have timed out. Their replies are discarded.
+    /// How many of the oldest calls in flight nobody waits for any more, because they timed out or
+    /// their futures were dropped. Their replies are discarded.
     pub(super) given_up: usize,
-    /// Only the wide loop can be given a new state.
+    /// `None` unless the handler is a wide one, since only those can be given a new state.
     states: Option<HandlerStates>,
     types: PhantomData<fn(Request) -> Reply>,
 }
@@ -52,14 +54,26 @@ impl<Request: Pod, Reply: Pod> Caller<Request, Reply> {
         }
     }
 
-    /// Sends a request and waits for its reply. No [`send`](Self::send) may be unanswered.
+    /// Sends a request and waits for its reply.
+    ///
+    /// There is no `try_call`, because a call always waits for its reply. To go on meanwhile, use
+    /// [`try_send`](Self::try_send) and [`try_recv`](Self::try_recv).
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Unsupported`] while the reply to a [`send`](Self::send) has not been received, and
+    /// [those of any receiver](crate::Receiver#errors).
     #[inline]
     pub fn call(&mut self, request: &Request) -> Result<Reply> {
         self.call_timeout(request, Wait::FOREVER)
     }
 
-    /// As [`call`](Self::call), or [`Error::Timeout`]. The handler may still run after that, but its
-    /// reply is discarded, and until then the call counts as in flight.
+    /// As [`call`](Self::call), with a limit on the wait.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Timeout`] when the time is up. The handler may still run after that, but its reply
+    /// is discarded, and until then the call counts as in flight. Otherwise as for `call`.
     #[inline]
     pub fn call_timeout(&mut self, request: &Request, wait: impl Into<Wait>) -> Result<Reply> {
         self.check_none_unanswered()?;
@@ -68,19 +82,36 @@ impl<Request: Pod, Reply: Pod> Caller<Request, Reply> {
         self.recv_timeout(wait).inspect_err(|_| self.given_up += 1)
     }
 
-    /// Sends a request, whose reply [`recv`](Self::recv) will give. Waits only for the replies of
-    /// calls that timed out: [`Error::Full`] if there is no room until one is received.
+    /// Sends a request, whose reply [`recv`](Self::recv) will give.
+    ///
+    /// A request takes up room until its reply is received. So this waits for room only if a call
+    /// that timed out is in flight, whose reply it can discard.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Full`] if the ring is full of requests whose replies you have yet to receive.
+    /// Waiting cannot help then, so call `recv` first. Otherwise [those of any
+    /// receiver](crate::Receiver#errors).
     pub fn send(&mut self, request: &Request) -> Result<()> {
         self.send_timeout(request, Wait::FOREVER)
     }
 
-    /// As [`send`](Self::send), or [`Error::Full`] at once.
+    /// As [`send`](Self::send), without waiting for room.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Full`] if there is no room. Otherwise as for `send`.
     pub fn try_send(&mut self, request: &Request) -> Result<()> {
         let is_empty = |error| if error == Error::Empty { Error::Full } else { error };
         self.send_timeout(request, Wait::TRY).map_err(is_empty)
     }
 
-    /// As [`send`](Self::send), or [`Error::Timeout`].
+    /// As [`send`](Self::send), with a limit on the wait.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Timeout`] when the time is up. [`Error::Full`], without waiting, if only a
+    /// [`recv`](Self::recv) can make room. Otherwise as for `send`.
     #[inline]
     pub fn send_timeout(&mut self, request: &Request, wait: impl Into<Wait>) -> Result<()> {
         self.kernel().check()?;
@@ -99,24 +130,39 @@ impl<Request: Pod, Reply: Pod> Caller<Request, Reply> {
         );
         self.sent = self.sent.wrapping_add(1);
         self.kernel().notify()?;
-        // A long cell gains nothing from this, and one that is in flight is still being polled.
+        // Prefetch the next request's cell, unless it is a long one, which gains nothing, or is
+        // still in flight, in which case the kernel is polling it.
         if request.len() <= WORD_MESSAGE_BYTES && self.in_flight() < ring.shape.count {
             ring.prefetch_cell(self.sent, request.len());
         }
         Ok(())
     }
 
-    /// Waits for the reply to the oldest request. [`Error::Empty`] if none is unanswered.
+    /// Waits for the reply to the oldest [`send`](Self::send).
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Empty`] if every `send` has had its reply. Waiting cannot help then, since no reply
+    /// is to come. Otherwise [those of any receiver](crate::Receiver#errors).
     pub fn recv(&mut self) -> Result<Reply> {
         self.recv_timeout(Wait::FOREVER)
     }
 
-    /// As [`recv`](Self::recv), or [`Error::Empty`] at once.
+    /// As [`recv`](Self::recv), without waiting for the reply.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Empty`] if it has not come. Otherwise as for `recv`.
     pub fn try_recv(&mut self) -> Result<Reply> {
         self.recv_timeout(Wait::TRY)
     }
 
-    /// As [`recv`](Self::recv), or [`Error::Timeout`], after which the reply can still be received.
+    /// As [`recv`](Self::recv), with a limit on the wait.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Timeout`] when the time is up. The reply can still be received after that.
+    /// [`Error::Empty`], without waiting, if no reply is to come. Otherwise as for `recv`.
     #[inline]
     pub fn recv_timeout(&mut self, wait: impl Into<Wait>) -> Result<Reply> {
         if self.in_flight() == self.given_up {
@@ -129,7 +175,8 @@ impl<Request: Pod, Reply: Pod> Caller<Request, Reply> {
         self.next_reply(wait)
     }
 
-    /// How many requests have no reply read yet, those that timed out included.
+    /// How many requests have been sent whose replies have not been read, including calls that
+    /// timed out.
     pub fn in_flight(&self) -> usize {
         self.sent.wrapping_sub(self.answered) as usize
     }
@@ -143,8 +190,9 @@ impl<Request: Pod, Reply: Pod> Caller<Request, Reply> {
     ///
     /// # Errors
     ///
-    /// [`Error::Unsupported`] for a caller from [`Handler::calls`](crate::Handler::calls), or a buffer
-    /// of another context.
+    /// [`Error::Unsupported`] for a caller from [`Handler::calls`](crate::Handler::calls), or a
+    /// buffer of another context. `Stopped`, `Exited` or the kernel's failure, once it is known to
+    /// take no more work.
     ///
     /// # Safety
     ///
@@ -160,6 +208,8 @@ impl<Request: Pod, Reply: Pod> Caller<Request, Reply> {
 
     common_methods!(replies, answered);
 
+    /// Fails if the reply to a `send` is still to be received, which a call would mistake for its
+    /// own.
     #[inline]
     pub(super) fn check_none_unanswered(&self) -> Result<()> {
         if self.in_flight() == self.given_up {
@@ -169,7 +219,7 @@ impl<Request: Pod, Reply: Pod> Caller<Request, Reply> {
         Err(Error::Unsupported { reason: "receive the replies to earlier sends first" })
     }
 
-    /// Waits for the reply to the oldest call that has timed out.
+    /// Waits for the reply to the oldest call that was given up.
     #[inline]
     pub(super) fn recv_given_up(&mut self, wait: Wait) -> Result<Reply> {
         self.next_reply(wait).inspect(|_| self.given_up -= 1)

@@ -33,6 +33,8 @@ pub struct Copier {
     options: Options,
     /// Whether copies that the driver makes faster are left to it.
     may_use_driver: bool,
+    /// The lanes of each direction: a ring for each thread. Empty until first used, and after a
+    /// failure.
     up: Vec<SlotWriter>,
     down: Vec<SlotReader>,
 }
@@ -50,7 +52,7 @@ const LARGEST_DOWNLOAD_PIECE: usize = 8 << 20;
 /// Below these sizes the driver has finished before threads and a kernel could make up for their start.
 const SMALLEST_RING_UPLOAD: usize = 8 << 20;
 const SMALLEST_RING_DOWNLOAD: usize = 8 << 20;
-/// How much a download reads between two recyclings.
+/// How much a download reads before it hands the slots back.
 const BATCH_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Copy)]
@@ -60,8 +62,8 @@ pub(super) enum Direction {
 }
 
 impl Direction {
-    /// Whether the driver's own copy of `slice` is as fast as a default copier's rings. Those gain
-    /// only by sharing out the copy from or to pageable memory among threads.
+    /// Whether the driver's own copy of `slice` is as fast as a default copier's rings. The rings
+    /// are faster only where several threads share a copy from or to pageable memory.
     pub fn suits_driver(self, context: &Context, slice: &[u8]) -> Result<bool> {
         let smallest = match self {
             Self::Up => SMALLEST_RING_UPLOAD,
@@ -82,6 +84,11 @@ impl Context {
 
     /// A copier with up to 64 threads, each with a ring of `slots`, whose length is in bytes. It uses
     /// no more threads than the GPU has room for blocks. Every copy goes through the rings.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::TooSmall`] or [`Error::TooLarge`] unless `threads` is from 1 to 64. For `slots`
+    /// that are out of range, the errors of [`Kernel::sender`](crate::Kernel::sender).
     pub fn copier_with(&self, threads: usize, slots: Slots, options: Options) -> Result<Copier> {
         Error::at_least("the number of threads", threads, 1)?;
         Error::at_most("the number of threads", threads, MAX_THREADS)?;
@@ -91,7 +98,7 @@ impl Context {
 }
 
 fn default_threads() -> usize {
-    // Asking reads several files, which takes as long as a small copy.
+    // `available_parallelism` reads several files, which takes as long as a small copy.
     static THREADS: LazyLock<usize> = LazyLock::new(|| {
         thread::available_parallelism().map_or(1, NonZero::get).min(DEFAULT_THREADS)
     });
@@ -105,6 +112,15 @@ impl Copier {
     }
 
     /// Copies `from` into `to` at element `offset`, and returns when other streams can see it.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::OutOfBounds`] for a range outside the buffer, and [`Error::Unsupported`] for a
+    ///   buffer of another context. Nothing is copied then.
+    /// - Those of [`Context::upload_with`], if the rings have to be made.
+    /// - [`Error::Driver`] if a copy by the driver fails, and [those of any
+    ///   sender](crate::Sender#errors) if one through the rings does. Part of the range may have
+    ///   been written then.
     pub fn upload<T: Pod>(
         &mut self,
         from: &[T],
@@ -117,7 +133,8 @@ impl Copier {
             return to.write_directly(offset, from);
         }
         self.up.iter().take(1).try_for_each(|lane| lane.kernel().check_not_kept_off())?;
-        // Lanes that fail are dropped, which ends their kernel before the buffer is given back.
+        // The lanes are put back only on success. After a failure they are dropped, which ends
+        // their kernel before the borrow of the buffer ends.
         let mut lanes = std::mem::take(&mut self.up);
         if lanes.is_empty() {
             lanes = transfer::start_upload::<u8>(
@@ -145,6 +162,13 @@ impl Copier {
     }
 
     /// Fills `to` from `from`, starting at element `offset`.
+    ///
+    /// If the driver makes the copy, and fails so badly that it cannot say whether it is still
+    /// writing `to`, the process aborts.
+    ///
+    /// # Errors
+    ///
+    /// As for [`upload`](Self::upload). Part of `to` may have been written after a failure.
     pub fn download<T: Pod>(
         &mut self,
         from: &DeviceBuffer<T>,
@@ -199,13 +223,14 @@ impl Copier {
         Ok(self.may_use_driver && direction.suits_driver(&self.context, slice)?)
     }
 
+    /// How much of a copy of `bytes` a thread takes at a time: about a quarter of its share.
     fn piece_bytes(&self, bytes: usize, largest: usize) -> usize {
         (bytes / self.threads / 4).next_power_of_two().clamp(SMALLEST_PIECE, largest)
     }
 }
 
-/// Runs `work` on every piece, with a thread for each lane that is needed. The caller is one of them,
-/// and is enough if no other can be started.
+/// Runs `work` on every piece, with a thread for each lane that is needed. The calling thread takes
+/// the first lane, and does all the work if no other thread can be started.
 fn share_out<L: Send, P>(
     lanes: &mut [L],
     pieces: impl Iterator<Item = P> + Send,

@@ -16,7 +16,8 @@ use std::{fmt, mem};
 /// Reads a device buffer from front to back, through a fixed amount of pinned memory.
 ///
 /// Each message is a full slot, except the last; then comes [`Error::Disconnected`]. It is also an
-/// [`io::Read`] and an [`io::BufRead`]. From the first read on, the kernel fetches a ring ahead.
+/// [`io::Read`] and an [`io::BufRead`]. From the first read on, the kernel fetches ahead by as
+/// many slots as the ring has.
 ///
 /// ```
 /// # use pinring::Slots;
@@ -26,6 +27,11 @@ use std::{fmt, mem};
 /// assert_eq!(*download.recv()?, [3]);
 /// # Ok::<(), pinring::Error>(())
 /// ```
+///
+/// # Errors
+///
+/// A read can give [those of any receiver](crate::Receiver#errors). One that asks for elements also
+/// gives [`Error::Unsupported`] if the bytes that were read so far stop inside an element.
 pub struct Download<T> {
     pub(super) reader: SlotReader,
     /// The device address at which the stream ends.
@@ -35,6 +41,10 @@ pub struct Download<T> {
 
 impl Context {
     /// Starts a download of all of `buffer`, on a kernel that parks.
+    ///
+    /// # Errors
+    ///
+    /// As for [`upload`](Self::upload). The buffer comes back with the error.
     pub fn download<T: Pod>(
         &self,
         buffer: DeviceBuffer<T>,
@@ -44,6 +54,11 @@ impl Context {
     }
 
     /// As [`download`](Self::download), with a choice of the kernel's life.
+    ///
+    /// # Errors
+    ///
+    /// As for `download`. Also [`Error::Unsupported`] for [`Options::resident`] on a GPU with a
+    /// display watchdog, and [`Error::Fault`] if a kernel that does not park cannot be launched.
     pub fn download_with<T: Pod>(
         &self,
         buffer: DeviceBuffer<T>,
@@ -62,6 +77,7 @@ impl Context {
 fn set_source_buffer<T>(reader: &mut SlotReader, buffer: &DeviceBuffer<T>) -> Result<u64> {
     let source = transfer::span(buffer, 0, buffer.len())?;
     reader.kernel().context().check_same(buffer.context())?;
+    // The kernel must finish with the old buffer before `lend` takes its share of that away.
     reader.set_source(0..0)?;
     transfer::lend(reader.kernel(), buffer)?;
     reader.set_source(source.clone()).map(|()| source.end)
@@ -74,6 +90,13 @@ impl<T: Pod> Download<T> {
     ///
     /// This, [`after`](Self::after) and [`replace`](Self::replace) first wait for the slots that are
     /// being fetched ahead, and discard them. Before the first read and at the end there are none.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::OutOfBounds`] for a range that is not inside the buffer, and [`Error::TooSmall`]
+    /// for one that ends before it starts. If the wait fails, [those of any
+    /// receiver](crate::Receiver#errors). The stream then ends early, with that error in place of
+    /// `Disconnected`.
     pub fn select(&mut self, elements: impl RangeBounds<usize>) -> Result<()> {
         let source = transfer::selection(&self.buffer, elements)?;
         self.end = source.end;
@@ -82,6 +105,12 @@ impl<T: Pod> Download<T> {
 
     /// Makes what is read from now on come from after the work queued on `stream` so far. The ring
     /// counts as empty until then.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Unsupported`] if the bytes that were read so far stop inside an element, and
+    /// [`Error::Driver`] if no event can be recorded on `stream`. The wait can fail as in
+    /// [`select`](Self::select).
     pub fn after(&mut self, stream: &Stream) -> Result<()> {
         self.reader.restart_after::<T>(|| stream.record(), self.end)
     }
@@ -92,6 +121,11 @@ impl<T: Pod> Download<T> {
     }
 
     /// Goes on with all of `next`, and returns the buffer that was being read.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Unsupported`] for a buffer of another context. The wait can fail as in
+    /// [`select`](Self::select). `next` comes back with the error.
     pub fn replace(
         &mut self,
         next: DeviceBuffer<T>,
@@ -103,7 +137,10 @@ impl<T: Pod> Download<T> {
 
     /// Ends the kernel and returns the buffer, whether or not all of it has been read.
     ///
-    /// An error comes with the buffer too, unless the kernel's end cannot be confirmed.
+    /// # Errors
+    ///
+    /// As for [`Kernel::shutdown`](crate::Kernel::shutdown). The buffer comes back with the error,
+    /// unless the kernel's end cannot be confirmed, in which case it may still be in use.
     pub fn finish(self) -> Result<DeviceBuffer<T>, Refused<Option<DeviceBuffer<T>>>> {
         transfer::finish(self.reader.kernel(), Ok(()), self.buffer)
     }
@@ -119,7 +156,7 @@ impl<T> io::Read for Download<T> {
     }
 }
 
-/// The buffer is the slot itself.
+/// `fill_buf` lends the slot itself, so nothing is copied.
 impl<T> BufRead for Download<T> {
     fn fill_buf(&mut self) -> io::Result<&[u8]> {
         Ok(self.reader.fill_buf()?)

@@ -40,10 +40,12 @@ use std::io::{self, Read};
 pub struct Feed<T> {
     pub(super) writer: SlotWriter,
     chunk_len: usize,
-    /// Chunks to fill, each as its first element and the event that it waits for.
+    /// The chunks to fill: the first element of each, and the work that must end before it is
+    /// filled.
     free: VecDeque<(usize, Option<Prerequisite>)>,
     /// The first element of the chunk that is being filled.
     filling: Option<usize>,
+    /// The chunks that have been sent in full and not yet handed back, oldest first.
     complete: VecDeque<CompleteChunk>,
     buffer: DeviceBuffer<T>,
 }
@@ -52,7 +54,8 @@ pub struct Feed<T> {
 struct CompleteChunk {
     start: usize,
     len: usize,
-    /// It has arrived when the kernel has got to this position of the ring.
+    /// The chunk has arrived once the kernel has finished with the ring's slots before this
+    /// position.
     position: u64,
 }
 
@@ -63,11 +66,17 @@ pub struct Chunk<'a, T> {
     event: Option<Event>,
 }
 
-/// The host keeps a record of each.
+/// The host keeps a record of each chunk, so their number is limited.
 const MAX_CHUNKS: usize = 1 << 20;
 
 impl Context {
     /// Starts a feed through `buffer`, in chunks of `chunk_len` elements, on a kernel that parks.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::TooSmall`] if `chunk_len` is zero. [`Error::TooLarge`] if it is longer than the
+    /// buffer, or gives more than 2<sup>20</sup> chunks. Otherwise as for [`upload`](Self::upload).
+    /// The buffer comes back with the error.
     pub fn feed<T: Pod>(
         &self,
         buffer: DeviceBuffer<T>,
@@ -78,6 +87,11 @@ impl Context {
     }
 
     /// As [`feed`](Self::feed), with a choice of the kernel's life.
+    ///
+    /// # Errors
+    ///
+    /// As for `feed`. Also [`Error::Unsupported`] for [`Options::resident`] on a GPU with a display
+    /// watchdog, and [`Error::Fault`] if a kernel that does not park cannot be launched.
     pub fn feed_with<T: Pod>(
         &self,
         buffer: DeviceBuffer<T>,
@@ -100,18 +114,35 @@ impl Context {
 }
 
 impl<T: Pod> Feed<T> {
-    /// Takes as many of `elements` as fit in the current chunk and the free slots, once there is
-    /// room for some, and says how many. [`Error::Full`] if every chunk waits to be taken.
+    /// Waits for room, sends as many of `elements` as fit in the current chunk and the free slots,
+    /// and says how many that was.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Full`] if every chunk is complete and has yet to be taken. Waiting cannot help
+    /// then, so take one with [`next_chunk`](Self::next_chunk) and hand it back.
+    /// [`Error::Unsupported`] if the bytes that were written so far stop inside an element.
+    /// Otherwise [those of any sender](crate::Sender#errors).
     pub fn send_some(&mut self, elements: &[T]) -> Result<usize> {
         self.send_some_timeout(elements, Wait::FOREVER)
     }
 
-    /// As [`send_some`](Self::send_some), or [`Error::Full`] at once.
+    /// As [`send_some`](Self::send_some), without waiting for room.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Full`] if no slot is free, or the chunk still waits for its event. Otherwise as for
+    /// `send_some`.
     pub fn try_send_some(&mut self, elements: &[T]) -> Result<usize> {
         self.send_some_timeout(elements, Wait::TRY)
     }
 
-    /// As [`send_some`](Self::send_some), or [`Error::Timeout`].
+    /// As [`send_some`](Self::send_some), with a limit on the wait.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Timeout`] when the time is up. [`Error::Full`], without waiting, if every chunk has
+    /// yet to be taken. Otherwise as for `send_some`.
     pub fn send_some_timeout(&mut self, elements: &[T], wait: impl Into<Wait>) -> Result<usize> {
         self.writer.check_at_element_start::<T>()?;
         self.write_bytes(bytemuck::cast_slice(elements), wait.into()).map(|n| n / size_of::<T>())
@@ -119,6 +150,12 @@ impl<T: Pod> Feed<T> {
 
     /// Makes one `read` of a socket or file straight into a slot, and returns the number of bytes.
     /// Zero means that the reader has ended.
+    ///
+    /// # Errors
+    ///
+    /// `WouldBlock` if every chunk is complete and has yet to be taken. Waiting cannot help then,
+    /// as in [`send_some`](Self::send_some). Otherwise as for
+    /// [`Upload::read_from`](crate::Upload::read_from).
     pub fn read_from(&mut self, reader: &mut impl Read) -> io::Result<usize> {
         self.open_chunk()?;
         let read = self.writer.read_from(reader)?;
@@ -127,11 +164,21 @@ impl<T: Pod> Feed<T> {
     }
 
     /// Makes what is sent from now on land after the work queued on `stream` so far.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Upload::after`](crate::Upload::after).
     pub fn after(&mut self, stream: &Stream) -> Result<()> {
         self.writer.after(stream)
     }
 
-    /// Completes the current chunk with what it has, so that it can be taken. Does not wait.
+    /// Completes the current chunk with what it has, so that it can be taken. It does not wait for
+    /// the chunk to arrive.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Unsupported`] if the bytes that were written so far stop inside an element, and
+    /// [those of any sender](crate::Sender#errors).
     pub fn end_chunk(&mut self) -> Result<()> {
         self.writer.check_at_element_start::<T>()?;
         let len = self.chunk_len - self.writer.remaining() / size_of::<T>();
@@ -147,17 +194,29 @@ impl<T: Pod> Feed<T> {
     }
 
     /// Waits for the oldest complete chunk to arrive. `None` if no chunk is complete.
+    ///
+    /// # Errors
+    ///
+    /// [Those of any sender](crate::Sender#errors).
     pub fn next_chunk(&mut self) -> Result<Option<Chunk<'_, T>>> {
         self.next_chunk_timeout(Wait::FOREVER)
     }
 
-    /// As [`next_chunk`](Self::next_chunk), or [`Error::Empty`] at once if the chunk is still on its way.
+    /// As [`next_chunk`](Self::next_chunk), without waiting for the chunk to arrive.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Empty`] if a complete chunk is still on its way. Otherwise as for `next_chunk`.
     pub fn try_next_chunk(&mut self) -> Result<Option<Chunk<'_, T>>> {
         let is_full = |error| if error == Error::Full { Error::Empty } else { error };
         self.next_chunk_timeout(Wait::TRY).map_err(is_full)
     }
 
-    /// As [`next_chunk`](Self::next_chunk), or [`Error::Timeout`].
+    /// As [`next_chunk`](Self::next_chunk), with a limit on the wait.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Timeout`] when the time is up. Otherwise as for `next_chunk`.
     pub fn next_chunk_timeout(&mut self, wait: impl Into<Wait>) -> Result<Option<Chunk<'_, T>>> {
         let Some(&CompleteChunk { start, len, position }) = self.complete.front() else {
             return Ok(None);
@@ -167,9 +226,13 @@ impl<T: Pod> Feed<T> {
         Ok(Some(Chunk { feed: self, view, event: None }))
     }
 
-    /// Ends the kernel, waits for the events of the chunks handed back, and returns the buffer.
+    /// Waits for the events of the chunks that were handed back, ends the kernel, and returns the
+    /// buffer.
     ///
-    /// An error comes with the buffer too, unless the kernel's end cannot be confirmed.
+    /// # Errors
+    ///
+    /// [`Error::Driver`] if the work before one of those events has failed. Otherwise as for
+    /// [`Upload::finish`](crate::Upload::finish), and the buffer comes back in the same way.
     pub fn finish(mut self) -> Result<DeviceBuffer<T>, Refused<Option<DeviceBuffer<T>>>> {
         let mut events = self.free.iter_mut().flat_map(|chunk| &mut chunk.1);
         let settled = events
@@ -181,7 +244,7 @@ impl<T: Pod> Feed<T> {
 
     common_methods!(writer.sender.end, writer.sender.producer.position);
 
-    /// The position of the ring at which the oldest complete chunk has arrived.
+    /// The position that the kernel must reach for the oldest complete chunk to have arrived.
     #[cfg(feature = "async")]
     pub(super) fn next_arrival(&self) -> Option<u64> {
         self.complete.front().map(|chunk| chunk.position)
@@ -200,7 +263,8 @@ impl<T: Pod> Feed<T> {
         self.complete_if_full().map(|()| written)
     }
 
-    /// Makes sure that a chunk is being filled. Its event holds the ring shut until it is done.
+    /// Makes sure that a chunk is being filled. If it was handed back with an event, the ring
+    /// counts as full until that is done, so that no data lands on what a kernel is still reading.
     fn open_chunk(&mut self) -> Result<()> {
         if self.filling.is_none() {
             let (start, event) = self.free.pop_front().ok_or(Error::Full)?;
@@ -216,7 +280,8 @@ impl<T: Pod> Feed<T> {
     }
 }
 
-/// A write takes what `send_some` would, and gives `WouldBlock` if every chunk waits to be taken.
+/// A write takes what `send_some` would. It gives `WouldBlock` if every chunk is complete and has
+/// yet to be taken, where waiting cannot help.
 impl<T: Pod> io::Write for Feed<T> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         Ok(self.write_bytes(bytes, Wait::FOREVER)?)
@@ -234,6 +299,11 @@ impl<T: Pod> Chunk<'_, T> {
     }
 
     /// Its elements, fetched by the driver's own copy.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Alloc`] if the host has no memory for them, and [`Error::Driver`] if the copy
+    /// fails.
     pub fn to_vec(&self) -> Result<Vec<T>> {
         self.feed.buffer.read(self.view)
     }

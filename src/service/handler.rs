@@ -79,6 +79,17 @@ impl Handler {
     /// Runs a call handler, with up to `in_flight` calls at once, a power of two. Requests and
     /// replies have 1 to 128 bytes, and their sizes must be those that the handler declares.
     ///
+    /// # Errors
+    ///
+    /// - [`Error::SlotCount`] unless `in_flight` is a power of two up to 2<sup>24</sup>.
+    /// - [`Error::NotFound`] if the module was not linked with the loop, or declares no sizes, and
+    ///   [`Error::Mismatch`] if its sizes are not those of the types.
+    /// - [`Error::TooSmall`] or [`Error::TooLarge`] if a block cannot have that many threads, or
+    ///   that much shared memory.
+    /// - [`Error::Unsupported`] for a state of another context.
+    /// - Those of [`Context::kernel`](crate::Context::kernel) and [`Kernel::launch`], and
+    ///   [`Error::Alloc`] if there is no memory for the rings.
+    ///
     /// # Safety
     ///
     /// For every request that may ever be sent, in this launch and every relaunch:
@@ -106,6 +117,11 @@ impl Handler {
     /// The elements' sizes must be those that the handler declares. Closing the sender closes the
     /// receiver, once all has been handled.
     ///
+    /// # Errors
+    ///
+    /// Those of [`Kernel::sender`] for slots that are out of range. Otherwise as for
+    /// [`calls`](Self::calls).
+    ///
     /// # Safety
     ///
     /// As for [`calls`](Self::calls), with the input slot, which the handler only reads, and the
@@ -132,7 +148,7 @@ impl Handler {
         output: Slots,
     ) -> Result<(Sender<In>, Receiver<Out>)> {
         let stride = input.shape::<In>(Kind::SlotsIn)?.stride;
-        // At most half of the ring, so that the host fills the other half meanwhile.
+        // A batch is at most half of the ring, so that the host fills the other half meanwhile.
         let (batch, cached) = (input.count.div_ceil(2), WARM_BYTES.div_ceil(stride));
         let (kernel, state) = self.new_kernel()?;
         let (sender, receiver) = (kernel.sender(input)?, kernel.receiver(output)?);
@@ -142,7 +158,8 @@ impl Handler {
         Ok((sender, receiver))
     }
 
-    /// A kernel that keeps the state, and the state's address.
+    /// A new kernel that keeps the handler's state allocated, and the state's address, or 0 for
+    /// none.
     pub(super) fn new_kernel(&self) -> Result<(Kernel, u64)> {
         let kernel = self.module.context().kernel(self.options.for_own_loop())?;
         let Some((address, memory)) = &self.state else { return Ok((kernel, 0)) };
@@ -157,7 +174,8 @@ impl Handler {
         Grid { is_cooperative: blocks > 1, ..grid }
     }
 
-    /// The loop called `entry`, if the handler's variable `sizes` is for these types.
+    /// The loop called `entry`. Fails unless the module's variable `sizes` has the sizes of these
+    /// types.
     pub(super) fn call_loop<Request, Reply>(&self, entry: &str, sizes: &str) -> Result<Function> {
         let names = ["the size of a request", "the size of a reply"];
         let function = self.module.function(entry)?;
@@ -165,7 +183,7 @@ impl Handler {
         Ok(function)
     }
 
-    /// The loop called `entry`, if its stream handler is for these types.
+    /// The loop called `entry`. Fails unless the stream handler declares the sizes of these types.
     pub(super) fn stream_loop<In, Out>(&self, entry: &str) -> Result<Function> {
         let names = ["the size of an input element", "the size of an output element"];
         let function = self.module.function(entry)?;

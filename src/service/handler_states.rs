@@ -8,8 +8,8 @@ use std::sync::Arc;
 pub(super) struct HandlerStates {
     /// The address of a state that the next request is to announce.
     pub unannounced: Option<u64>,
-    /// Oldest first, each with the number of calls that were sent before its first. Only ever
-    /// replaced whole, so a panic cannot leave it half changed.
+    /// The states, oldest first, each with the number of calls that were sent before it was set.
+    /// The list is only ever replaced whole, so a panic cannot leave it half changed.
     states: AssertUnwindSafe<Vec<(u64, Arc<DeviceMemory>)>>,
 }
 
@@ -19,8 +19,9 @@ impl HandlerStates {
         Self { unannounced: None, states: AssertUnwindSafe(states) }
     }
 
-    /// Gives `state` to the calls after the `sent` that have been made. Has `kernel` keep it, and
-    /// those earlier states that it may still read now that `answered` replies have been read.
+    /// Gives `state` to the calls that follow the first `sent`. Has `kernel` keep it allocated,
+    /// with every earlier state that the handler may still read now that `answered` replies have
+    /// been read.
     pub fn add<S>(
         &mut self,
         kernel: &Kernel,
@@ -28,8 +29,9 @@ impl HandlerStates {
         sent: u64,
         answered: u64,
     ) -> Result<()> {
-        // A state that no request has announced was never seen. One whose successor has answered a
-        // call is done with, since that reply was released (PUBLISH).
+        // Two kinds of state can be freed. The kernel has never seen one that no request announced.
+        // And it has finished with one once a call with a later state is answered, since that reply
+        // was released (PUBLISH).
         let announced = &self.states[..self.states.len() - usize::from(self.unannounced.is_some())];
         let in_use = announced.iter().rposition(|&(first_call, _)| first_call < answered);
         let states = [&announced[in_use.unwrap_or(0)..], &[(sent, state.share())]].concat();

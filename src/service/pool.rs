@@ -32,7 +32,8 @@ impl Handler {
     ///
     /// # Errors
     ///
-    /// [`Error::TooLarge`] for more blocks than can be on the GPU at once.
+    /// [`Error::TooSmall`] for no blocks, and [`Error::TooLarge`] for more than can be on the GPU
+    /// at once. Otherwise as for `stream`.
     ///
     /// # Safety
     ///

@@ -6,10 +6,11 @@ use crate::{Event, Result};
 use std::mem;
 use std::sync::Arc;
 
-/// The end of other GPU work. Dropping it waits for that work, if it is known to use a buffer.
+/// Other GPU work, known by the event at its end. If the work uses a buffer, dropping this waits
+/// for it, so that the buffer is not freed under a running kernel.
 pub(super) struct Prerequisite {
     event: Arc<Event>,
-    /// Present until the work is known to have ended.
+    /// The buffer that the work uses, until the work is known to have ended.
     memory: Option<Arc<DeviceMemory>>,
 }
 
@@ -32,13 +33,14 @@ impl Prerequisite {
 impl Drop for Prerequisite {
     fn drop(&mut self) {
         if self.memory.is_some() && matches!(self.event.settle(), Outcome::Unknown(_)) {
+            // The work may still be running, so the buffer is leaked.
             mem::forget(self.memory.take());
         }
     }
 }
 
-/// Work that a transfer has to wait for. A built-in kernel waits only for the host, so the host
-/// holds the slots back.
+/// The work that a transfer has to wait for. Its kernel cannot wait for an event, so the host gives
+/// it no slot and no order until all of this work is done.
 #[derive(Default)]
 pub(super) struct Prerequisites(Vec<Prerequisite>);
 
@@ -51,13 +53,15 @@ impl Prerequisites {
         self.0.iter_mut().try_for_each(Prerequisite::synchronize)
     }
 
-    /// Holds when the work that [`are_done`](Self::are_done) stopped at has ended, if there is any.
+    /// A probe that is true once the work that `are_done` found unfinished has ended or failed.
+    /// `None` if there is no such work.
     #[cfg(feature = "async")]
     pub fn probe(&self) -> Option<crate::resident::Probe> {
         let event = Arc::downgrade(&self.0.last()?.event);
         Some(Box::new(move || event.upgrade().is_none_or(|event| event.is_done() != Ok(false))))
     }
 
+    /// Asks the driver whether all the work has ended, and forgets the work that has.
     #[inline]
     pub fn are_done(&mut self) -> Result<bool> {
         while let Some(work) = self.0.last_mut() {

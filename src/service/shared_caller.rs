@@ -31,7 +31,9 @@ use std::{fmt, future, mem};
 /// ```
 pub struct SharedCaller<Request, Reply>(Arc<Owner<Request, Reply>>);
 
-/// The clones' share. The watcher only borrows the queue, so the kernel never ends on its thread.
+/// What the clones share. The watcher thread can hold the queue for a moment, so dropping this
+/// takes the caller out of it. Otherwise the kernel could end on that thread, and hold up every
+/// future.
 struct Owner<Request, Reply> {
     queue: Arc<Mutex<CallQueue<Request, Reply>>>,
     replies: Ring<Region>,
@@ -44,7 +46,8 @@ struct Owner<Request, Reply> {
 struct Ticket<'a, Request, Reply> {
     owner: &'a Owner<Request, Reply>,
     number: u64,
-    /// The position of the next reply, as of its last look. Until that cell is written, nothing moves.
+    /// The position of the next reply when this call last looked. Until that cell is written the
+    /// queue cannot advance, so a poll reads only the cell, and leaves the mutex alone.
     position: u64,
     /// Whether other calls were under way when it was made.
     has_other_calls: bool,
@@ -56,7 +59,8 @@ impl<Request: Pod + Send, Reply: Pod + Send> Caller<Request, Reply> {
     ///
     /// # Errors
     ///
-    /// [`Error::Unsupported`] while a [`send`](Self::send) is unanswered.
+    /// [`Error::Unsupported`] while the reply to a [`send`](Self::send) has not been received, or
+    /// if the threads that serve futures cannot be started. The caller comes back with the error.
     #[expect(clippy::result_large_err, reason = "the caller is handed back")]
     pub fn into_shared(self) -> Result<SharedCaller<Request, Reply>, Refused<Self>> {
         if let Err(error) =
@@ -72,22 +76,32 @@ impl<Request: Pod + Send, Reply: Pod + Send> Caller<Request, Reply> {
 }
 
 impl<Request: Pod + Send, Reply: Pod + Send> SharedCaller<Request, Reply> {
-    /// Sends a request when its turn has come, and waits for its reply.
+    /// Sends a request when its turn has come, and waits for its reply. There is no `try_call`,
+    /// because a call always waits for its reply.
     ///
     /// # Errors
     ///
-    /// The kernel's fault, stop or end.
+    /// [Those of any receiver](crate::Receiver#errors). A full ring is no error: the call waits for
+    /// room.
     pub fn call(&self, request: &Request) -> Result<Reply> {
         self.call_timeout(request, Wait::FOREVER)
     }
 
-    /// As [`call`](Self::call), or [`Error::Timeout`]. A request that was not yet in the ring by then is
-    /// never sent. Otherwise the handler may still run, but its reply is discarded.
+    /// As [`call`](Self::call), with a limit on the wait.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Timeout`] when the time is up. A request that was not yet in the ring is then never
+    /// sent. One that was may still run, but its reply is discarded. Otherwise as for `call`.
     pub fn call_timeout(&self, request: &Request, wait: impl Into<Wait>) -> Result<Reply> {
         Ticket::new(&self.0, request)?.wait(wait.into())
     }
 
     /// As [`call`](Self::call). Dropping the future is the same as a [timeout](Self::call_timeout).
+    ///
+    /// # Errors
+    ///
+    /// As for `call`.
     pub async fn call_async(&self, request: &Request) -> Result<Reply> {
         let mut ticket = Ticket::new(&self.0, request)?;
         // Other tasks get their requests in before this one looks for its reply.
@@ -109,7 +123,7 @@ impl<Request: Pod + Send, Reply: Pod + Send> SharedCaller<Request, Reply> {
 }
 
 impl<Request, Reply> Owner<Request, Reply> {
-    /// Runs `step` under the mutex, and then wakes the wakers that it has made due.
+    /// Runs `step` under the mutex, and afterwards wakes the wakers that it has added to its list.
     fn with_queue<R>(
         &self,
         step: impl FnOnce(&mut CallQueue<Request, Reply>, &mut Vec<Waker>) -> R,
@@ -127,7 +141,8 @@ impl<'a, Request: Pod + Send, Reply: Pod + Send> Ticket<'a, Request, Reply> {
         let (ticket, advanced) = owner.with_queue(|queue, due| {
             let has_other_calls = queue.has_calls();
             let number = queue.add(*request);
-            // Before anything is received, so that this call's own reply cannot be passed over.
+            // Read before `advance`, which may receive this call's reply. A poll of any later
+            // position could wait for ever.
             let position = queue.position();
             (
                 Self { owner, number, position, has_other_calls, is_in_queue: true },
@@ -158,7 +173,7 @@ impl<'a, Request: Pod + Send, Reply: Pod + Send> Ticket<'a, Request, Reply> {
         )
     }
 
-    /// Leaves `waker` with the call, unless that has ended.
+    /// Has `waker` woken when the call ends, or returns the outcome if it has ended already.
     fn sleep(&mut self, waker: &Waker) -> Poll<Result<Reply>> {
         // Declared before the guard, so that a waker is never dropped while the mutex is held.
         let (owner, mut waker) = (self.owner, Some(waker.clone()));
@@ -167,9 +182,10 @@ impl<'a, Request: Pod + Send, Reply: Pod + Send> Ticket<'a, Request, Reply> {
             return Poll::Ready(outcome);
         }
         queue.swap_waker(self.number, &mut waker);
-        // A new watch, so that the watcher is as eager as it is for any new wait.
+        // The watcher polls less often as a wait gets older. A new watch has it start afresh for
+        // this call.
         let watch = Arc::new(Watch::new(&owner.queue, owner.replies.clone(), queue.position()));
-        // If this fails, the other calls still depend on the old one.
+        // The old watch is replaced only on success, since the other calls depend on it.
         owner.kernel.watch(&watch, owner.pace)?;
         queue.watch = Some(watch);
         Poll::Pending

@@ -18,7 +18,7 @@ struct CopierCache {
 
 #[derive(Default)]
 struct CacheEntry {
-    /// Absent until it is worth making, and while a call has it.
+    /// `None` until the rings are worth making, and while a call is using them.
     copier: Option<Copier>,
     /// The size of all copies so far that were large enough for rings.
     bytes_so_far: usize,
@@ -49,9 +49,12 @@ impl Context {
     ///
     /// # Errors
     ///
-    /// A range outside the buffer, or a buffer of another context, is refused with nothing copied.
-    /// After any other error, part of the range may have been written. If the driver fails so badly
-    /// that it cannot say whether its copy has ended, the rest may still be.
+    /// [`Error::OutOfBounds`] for a range outside the buffer, and [`Error::Unsupported`] for a
+    /// buffer of another context. Nothing is copied then.
+    ///
+    /// Otherwise as for [`Copier::upload`], and part of the range may have been written. If the
+    /// driver fails so badly that it cannot say whether its copy has ended, it may go on to write
+    /// the rest.
     pub fn upload_slice<T: Pod>(
         &self,
         from: &[T],
@@ -65,10 +68,14 @@ impl Context {
     }
 
     /// Fills `to` from element `offset` of `from`. It works as [`upload_slice`](Self::upload_slice)
-    /// does, and has the same errors.
+    /// does, with rings of its own.
     ///
     /// If the driver fails so badly that it cannot say whether its copy is still writing `to`, the
     /// process aborts, as in [`Stream::scope`](crate::Stream::scope).
+    ///
+    /// # Errors
+    ///
+    /// As for `upload_slice`.
     pub fn download_slice<T: Pod>(
         &self,
         from: &DeviceBuffer<T>,
@@ -93,14 +100,17 @@ impl Context {
 
     /// A copier for `slice`, unless the driver is faster.
     fn take_copier(&self, direction: Direction, slice: &[u8]) -> Result<Option<Copier>> {
-        // In a forked child this returns or fails, before a lock that a lost thread may hold.
+        // A forked child returns or fails here. It must not reach the lock, which may be held by a
+        // thread that exists only in the parent.
         if direction.suits_driver(self, slice)? {
             return Ok(None);
         }
         let mut entry = lock(self.cache_entry(direction));
         let was_repaid = entry.bytes_so_far >= BYTES_TO_REPAY_RINGS;
         entry.bytes_so_far = entry.bytes_so_far.saturating_add(slice.len());
-        // Only the first rings are sure to be kept. Any others must repay themselves in one call.
+        // The first rings are kept, so all copies so far count towards their cost. Later ones are
+        // made while those are busy and may be dropped after this call, which alone must repay
+        // them.
         let repaying = if was_repaid { slice.len() } else { entry.bytes_so_far };
         let kept = entry.copier.take_if(|copier| !copier.is_kept_off());
         drop(entry);

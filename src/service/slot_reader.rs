@@ -7,12 +7,16 @@ use crate::protocol::{Region, Ring};
 use crate::{Error, Event, Kernel, ReadBatch, Result, Wait};
 use std::ops::Range;
 
+/// The host's end of a download ring. It orders slots from a range of device memory, and reads them
+/// as messages or as bytes.
 pub(super) struct SlotReader {
     pub receiver: RawReceiver,
     progress: ReadProgress,
     pub prerequisites: Prerequisites,
 }
 
+/// What changes when slots are handed back. It is a type of its own so that a `ReadBatch` can
+/// borrow it beside the receiver.
 struct ReadProgress {
     orders: Orders,
     /// How much of the next message has been read as bytes.
@@ -27,7 +31,7 @@ impl Recycler for ReadProgress {
 }
 
 impl SlotReader {
-    /// It has no source yet.
+    /// A reader that is at its end until `set_source` gives it a range.
     pub fn new(end: End) -> Self {
         let progress = ReadProgress { orders: Orders::new(&end.ring), bytes_read: 0 };
         Self { receiver: RawReceiver::new(end), progress, prerequisites: Prerequisites::default() }
@@ -67,7 +71,8 @@ impl SlotReader {
         }
     }
 
-    /// Fetches what is left of a stream of `T`, up to the address `end`, again once `event` is done.
+    /// Discards what was fetched ahead. The rest of the stream of `T`, up to the address `end`, is
+    /// fetched once `event` is done.
     pub fn restart_after<T>(
         &mut self,
         event: impl FnOnce() -> Result<Event>,
@@ -82,8 +87,8 @@ impl SlotReader {
         Ok(())
     }
 
-    /// Reads `source` from now on. First waits for the orders that are out and discards what they
-    /// bring, so the kernel has finished with the source before.
+    /// Reads `source` from now on. It first waits for the outstanding orders and discards what they
+    /// bring, so the kernel has finished with the old source when this returns.
     pub fn set_source(&mut self, source: Range<u64>) -> Result<()> {
         self.progress.orders.order_no_more();
         loop {
@@ -93,6 +98,7 @@ impl SlotReader {
                 }
                 Err(Error::Disconnected) => break,
                 Err(error) => {
+                    // The range has been cut short, which must not pass for its normal end.
                     self.progress.orders.error_at_end = error.clone();
                     return Err(error);
                 }
@@ -117,6 +123,7 @@ impl SlotReader {
         orders.check(&receiver.lengths).inspect_err(|_| receiver.lengths.clear())
     }
 
+    /// Waits for the prerequisites, and gives the kernel the first orders for a new source.
     #[cold]
     fn start_orders(&mut self, wait: Wait) -> Result<()> {
         let RawReceiver { end, position, .. } = &mut self.receiver;

@@ -11,13 +11,15 @@ use std::ops::Range;
 /// How much is copied between two notifications, each of which is a full fence.
 const BATCH_BYTES: usize = 64 << 10;
 
+/// The host's end of an upload ring. It fills slots with messages or bytes, and gives each the next
+/// part of a range of device memory.
 pub(super) struct SlotWriter {
     pub sender: RawSender,
     pub prerequisites: Prerequisites,
     target: Target,
-    /// How much of the next slot is filled. That slot is free whenever this is not zero.
+    /// How many bytes of the next slot are filled. While this is not zero, the host owns that slot.
     filled: usize,
-    /// Slots are cut short only by a multiple of this.
+    /// The size of an element. A slot that is sent because it is full ends with a whole one.
     element_bytes: usize,
 }
 
@@ -38,12 +40,12 @@ impl SlotWriter {
         &self.sender.end.kernel
     }
 
-    /// How many bytes of device memory nothing has been written for yet.
+    /// How many more bytes the target has room for.
     pub fn remaining(&self) -> usize {
         self.target.room() - self.filled
     }
 
-    /// Sends what is pending, and has later bytes go to `target`.
+    /// Sends any partly filled slot, and has later bytes go to `target`.
     pub fn set_target(&mut self, target: Range<u64>) -> Result<()> {
         self.send_partial_slot()?;
         self.target = Target(target);
@@ -61,7 +63,7 @@ impl SlotWriter {
         self.kernel().notify()
     }
 
-    /// Sends what is pending, and then `message` in a slot of its own.
+    /// Sends any partly filled slot, and then `message` in a slot of its own.
     #[inline]
     pub fn send<T: Pod>(&mut self, message: &[T], wait: Wait) -> Result<()> {
         self.check_at_element_start::<T>()?;
@@ -76,7 +78,7 @@ impl SlotWriter {
         self.kernel().notify()
     }
 
-    /// Sends what is pending, and lends free slots.
+    /// Sends any partly filled slot, and lends free slots.
     #[inline]
     pub fn reserve<T>(&mut self, max: usize, wait: Wait) -> Result<WriteBatch<'_, T>> {
         self.check_at_element_start::<T>()?;
@@ -97,13 +99,13 @@ impl SlotWriter {
         Ok(())
     }
 
-    /// Sends what is pending, and waits until all is in device memory.
+    /// Sends any partly filled slot, and waits until all is in device memory.
     pub fn flush(&mut self, wait: Wait) -> Result<()> {
         self.send_partial_slot()?;
         self.sender.flush(wait)
     }
 
-    /// Takes as much of `bytes` as the slots that are free allow, once one is.
+    /// Waits for a free slot, copies as much of `bytes` as the free slots take, and says how much.
     pub fn write(&mut self, bytes: &[u8], copy: CopyFn, wait: Wait) -> Result<usize> {
         Error::at_most(
             "the number of bytes for the rest of the buffer",
@@ -168,9 +170,9 @@ impl SlotWriter {
         unsafe { &mut self.sender.slot(0).as_mut()[part] }
     }
 
-    /// How much the next slot takes. It ends with an element, even if a flush left it to start inside
-    /// one. The kernel is fastest at addresses that are multiples of 16, so a large slot that would
-    /// end elsewhere is cut short, and those after it start aligned.
+    /// How many bytes make the next slot full. It ends with a whole element, even if a flush left
+    /// it to start inside one. The kernel is fastest at addresses that are multiples of 16, so a
+    /// large slot that would end elsewhere is cut short, and those after it start aligned.
     fn slot_limit(&self) -> usize {
         let (start, left) = (self.target.0.start as usize, self.target.room());
         let capacity = self.sender.capacity();
@@ -183,7 +185,7 @@ impl SlotWriter {
         room - if may_cut { overhang } else { 0 }
     }
 
-    /// Notes `bytes` more in the next slot, and publishes it if that fills it.
+    /// Notes `bytes` more in the next slot. If that fills the slot, publishes it and returns true.
     fn advance(&mut self, bytes: usize) -> bool {
         self.filled += bytes;
         let is_full = bytes > 0 && self.filled == self.slot_limit();
@@ -215,7 +217,7 @@ impl CommitHook for Target {
         element_bytes: usize,
     ) -> Result<()> {
         check_room(self, lengths.iter().sum(), element_bytes)?;
-        // On copies, which stay in registers.
+        // Copies of the target and the producer stay in registers during the loop.
         let (mut target, Producer { ring, position, .. }) = (self.clone(), producer.clone());
         for (len, ahead) in lengths.iter().zip(0..) {
             target.assign(&ring, position.wrapping_add(ahead), len * element_bytes);

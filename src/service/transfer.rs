@@ -1,4 +1,7 @@
-//! Setting up the upload and download kernels.
+//! Starting and ending the upload and download kernels.
+//!
+//! One kernel serves one or more lanes. A lane is a ring for one host thread, and the blocks that
+//! share the device's end of it are its sharers.
 
 use super::{slot_reader::SlotReader, slot_writer::SlotWriter};
 use crate::ends::{End, RawSender};
@@ -8,15 +11,16 @@ use crate::{
 };
 use std::ops::{Bound, Range, RangeBounds};
 
-/// Blocks in all lanes together that keep the link full while some of them poll or release.
+/// How many blocks, in all lanes together, keep the link full while some of them poll or release.
 const BLOCKS: usize = 8;
-/// Below this many bytes a slot for each, more blocks would only repeat each other's polls.
+/// A lane gets at most one block for this many bytes of a slot. More would only repeat each other's
+/// polls.
 const SLOT_BYTES_A_BLOCK: usize = 512;
 /// How much a block moves between two releases, if the ring is large enough.
 const BATCH_BYTES: usize = 1 << 20;
 const MAX_THREADS: usize = 1024;
 
-/// An upload kernel, and a sender for each of its lanes. They have no target yet.
+/// Makes an upload kernel, and a writer for each of its lanes. They have no target yet.
 pub(super) fn start_upload<T>(
     context: &Context,
     slots: Slots,
@@ -29,7 +33,7 @@ pub(super) fn start_upload<T>(
     })
 }
 
-/// A download kernel, and a receiver for each of its lanes. They have no source yet.
+/// Makes a download kernel, and a reader for each of its lanes. They have no source yet.
 pub(super) fn start_download<T>(
     context: &Context,
     slots: Slots,
@@ -40,6 +44,8 @@ pub(super) fn start_download<T>(
     start(context, entry, shape, lanes, options, |end| Ok(SlotReader::new(end)))
 }
 
+/// Makes the kernel called `entry` with up to `lanes` rings, and at least one. `wrap` sets each end
+/// up before the kernel can run.
 fn start<E>(
     context: &Context,
     entry: &str,
@@ -51,7 +57,8 @@ fn start<E>(
     let blocks = BLOCKS.min(context.device().multiprocessors as usize) / lanes;
     let sharers = blocks.min(shape.capacity / SLOT_BYTES_A_BLOCK).min(shape.count);
     let sharers = sharers.clamp(1, Shape::MAX_SHARERS);
-    // At most half of a block's share, so that the host works on the other half meanwhile.
+    // A batch is at most half of a block's share of the ring, so that the host works on the other
+    // half meanwhile.
     let batch = (BATCH_BYTES / shape.stride).min(shape.count / sharers / 2).clamp(1, MAX_THREADS);
     let threads = (batch * shape.stride / 16).min(MAX_THREADS).next_multiple_of(32);
     let function = context.built_in(ptx::BUILT_IN)?.function(entry)?;
@@ -70,7 +77,8 @@ fn start<E>(
     Ok(ends)
 }
 
-/// Lets `kernel` work on `buffer`, in place of the one before, which it must have finished with.
+/// Has `kernel` keep `buffer` allocated. It lets go of the buffer that was lent before, so it must
+/// have finished with that one.
 pub(super) fn lend<T>(kernel: &Kernel, buffer: &DeviceBuffer<T>) -> Result<()> {
     kernel.context().check_same(buffer.context())?;
     kernel.lend(Some(Box::new(buffer.share())))
@@ -102,7 +110,8 @@ pub(super) fn selection<T>(
     span(buffer, start, end - start)
 }
 
-/// Drains and ends a transfer's kernel, if all is well `so_far`, and gives its buffer back.
+/// Ends a transfer's kernel, and gives its buffer back unless the kernel may still use it. The
+/// kernel first takes all that was sent, unless `so_far` is an error.
 pub(super) fn finish<T>(
     kernel: &Kernel,
     so_far: Result<()>,

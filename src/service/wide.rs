@@ -7,6 +7,7 @@ use crate::protocol::{Kind, Shape, boards};
 use crate::{Caller, Error, Handler, Result, ptx};
 use bytemuck::Pod;
 
+/// The layout of a wide call's ring of `count` messages. A type that does not fit fails the build.
 fn wide_shape<T>(kind: Kind, count: usize) -> Result<Shape> {
     const {
         assert!(
@@ -40,6 +41,10 @@ impl Handler {
     /// unsafe { handler.wide_calls::<[u8; 4097], u32>(4) };
     /// ```
     ///
+    /// # Errors
+    ///
+    /// As for [`calls`](Self::calls).
+    ///
     /// # Safety
     ///
     /// As for [`calls`](Self::calls), which covers the setup hook too.
@@ -57,7 +62,8 @@ impl Handler {
     ///
     /// # Errors
     ///
-    /// [`Error::TooLarge`] for more blocks than the context has multiprocessors.
+    /// [`Error::TooSmall`] for no blocks, and [`Error::TooLarge`] for more than the context has
+    /// multiprocessors. Otherwise as for `wide_calls`.
     ///
     /// # Safety
     ///
