@@ -1,7 +1,6 @@
 //! A ring's memory, and what every host end has in common.
 
-use crate::memory::{Pinned, User};
-use crate::protocol::layout::RING_BYTES;
+use crate::memory::Pinned;
 use crate::protocol::{Kind, Region, Ring, Shape};
 use crate::{Error, Kernel, Pace, Result, Wait};
 use bytemuck::{Pod, Zeroable};
@@ -17,13 +16,14 @@ pub struct Slots {
 }
 
 impl Slots {
+    /// The layout of such a ring with elements of `T`. Fails if a size is out of range.
     pub(crate) fn shape<T>(self, kind: Kind) -> Result<Shape> {
         Error::at_most("the alignment of an element", align_of::<T>(), Pinned::ALIGN)?;
         Shape::slots(kind, self.count, self.len, size_of::<T>())
     }
 }
 
-/// What a kernel is given for a ring or a signal. It owns nothing.
+/// What a kernel is given for a ring, a signal or a server. It owns nothing.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Handle(pub(crate) u64);
@@ -45,73 +45,27 @@ pub struct Counters {
     pub launches: u64,
 }
 
-/// A host end, less its position.
+/// The state that every host end of a ring has. Each kind of end adds its own position.
 pub(crate) struct End {
     pub ring: Ring<Region>,
     pub handle: Handle,
     /// Where the device finds the ring's mapped memory.
     pub address: u64,
+    /// How often a call found no room or no message at its first poll.
     waits: u64,
     pub pace: Pace,
     /// Owns the memory that `ring` points to.
     pub kernel: Kernel,
 }
 
-impl Kernel {
-    /// Drops a sender, which closes `ring`, and reports a kernel that has failed or will not read it.
-    pub(super) fn close_by_dropping(self, ring: Ring<Region>, sender: impl Sized) -> Result<()> {
-        drop(sender);
-        self.check_process()?;
-        if ring.has_backlog() {
-            self.try_state();
-        }
-        match self.check() {
-            // A kernel that returns on seeing the end has done nothing wrong.
-            Err(Error::Exited) => self.check_read(&[ring]),
-            result => result,
-        }
-    }
-
-    /// Adds a ring.
-    pub(crate) fn attach(&self, shape: Shape) -> Result<End> {
-        Ok(self.attach_lanes(shape, 1)?.remove(0))
-    }
-
-    /// Adds `lanes` rings of one shape, whose descriptors lie side by side.
-    pub(crate) fn attach_lanes(&self, shape: Shape, lanes: usize) -> Result<Vec<End>> {
-        let (context, shape) = (self.context(), Shape { first: self.first_position(), ..shape });
-        let bytes = Error::product(lanes, shape.bytes)?;
-        let memory = Pinned::new(context, bytes, User::Ring)?;
-        // SAFETY: the allocation is zeroed, and the kernel keeps it; every user of it has the kernel.
-        let whole = unsafe { Region::new(memory.start(), bytes) };
-        let start = memory.address_in(context)?;
-        let address = |lane| start + (lane * shape.bytes) as u64;
-        let descriptors: Vec<_> = (0..lanes).map(|lane| shape.descriptor(address(lane))).collect();
-        let descriptors = context.buffer_for(User::Ring, &descriptors)?;
-        let ends = (0..lanes).map(|lane| End {
-            ring: Ring { words: whole.part(lane * shape.bytes, shape.bytes), shape },
-            handle: Handle(descriptors.view().address() + (lane * RING_BYTES) as u64),
-            address: address(lane),
-            waits: 0,
-            pace: Pace::new(),
-            kernel: self.clone(),
-        });
-        let ends: Vec<_> = ends.collect();
-        ends.iter().for_each(|end| end.ring.init());
-        self.keep((memory, descriptors));
-        Ok(ends)
-    }
-}
-
 impl End {
-    /// Has [`Kernel::shutdown`] wait until this ring is empty.
-    pub fn drained_at_shutdown(self) -> Result<Self> {
-        self.kernel.drain_at_shutdown(self.ring.clone())?;
-        Ok(self)
+    /// `kernel` keeps the memory that `ring` points to.
+    pub(super) fn new(ring: Ring<Region>, handle: Handle, address: u64, kernel: Kernel) -> Self {
+        Self { ring, handle, address, waits: 0, pace: Pace::new(), kernel }
     }
 
-    /// Fails if the kernel is known to take no more messages. One that gave this ring up before it
-    /// returned did not leave it open.
+    /// Fails if the kernel is known to take no more messages. If it abandoned this ring and then
+    /// returned, the error is `Disconnected`, since `Exited` would say that it left the ring open.
     #[inline]
     pub fn check_reader(&self) -> Result<()> {
         self.kernel.check().map_err(|error| match error {
@@ -120,7 +74,8 @@ impl End {
         })
     }
 
-    /// Waits until `poll` finds room.
+    /// Waits until `poll` finds room. Gives `Disconnected` if there is none and the kernel has
+    /// abandoned the ring.
     #[inline]
     pub fn wait_to_send<R>(
         &mut self,
@@ -134,13 +89,15 @@ impl End {
             || Error::Full,
             &mut self.waits,
             || match poll()? {
+                // The kernel may have made room between the poll and abandoning the ring.
                 None if ring.is_abandoned() => poll()?.ok_or(Error::Disconnected).map(Some),
                 found => Ok(found),
             },
         )
     }
 
-    /// Waits until `poll` finds the message at `position`.
+    /// Waits until `poll` finds the message at `position`. Gives `Disconnected` if the kernel has
+    /// closed the ring there.
     #[inline]
     pub fn wait_to_recv<R>(
         &mut self,
@@ -161,11 +118,13 @@ impl End {
         )
     }
 
-    /// Tells the kernel, through `last_word`, that this end is gone.
-    pub fn hang_up(&self, last_word: impl FnOnce(&Ring<Region>)) {
+    /// For a drop: has `mark_ring` close or abandon the ring, and wakes the kernel so that it sees
+    /// that. A forked child must not touch the ring, so there it does nothing.
+    pub fn hang_up(&self, mark_ring: impl FnOnce(&Ring<Region>)) {
         if self.kernel.check_process().is_ok() {
-            last_word(&self.ring);
-            // The last handle is about to stop the kernel. Any failure stays with the other ends.
+            mark_ring(&self.ring);
+            // Dropping the last handle stops the kernel, so a launch would be wasted. If a launch
+            // fails, the other ends report that.
             if !self.kernel.is_last_handle() {
                 let _ = self.kernel.notify();
             }
@@ -192,7 +151,36 @@ impl End {
     }
 }
 
-/// Adds the methods that all host ends share, given the paths to its `End` and its position.
+/// Drops `sender`, which closes its ring. Fails if the kernel has failed or will not read the rest.
+pub(super) fn close_and_check<S>(sender: S, end_of: fn(&S) -> &End) -> Result<()> {
+    let (kernel, ring) = (end_of(&sender).kernel.clone(), end_of(&sender).ring.clone());
+    drop(sender);
+    kernel.check_process()?;
+    if ring.has_backlog() {
+        // Without a query of its stream, a kernel that has returned or faulted would go unnoticed.
+        kernel.try_state();
+    }
+    match kernel.check() {
+        // A kernel may return once it has seen the end, so only unread messages make that an error.
+        Err(Error::Exited) => kernel.check_read(&[ring]),
+        result => result,
+    }
+}
+
+/// Repeats `step` until it fails. `Disconnected` is the normal end of a stream, and gives `Ok`.
+#[inline(always)]
+pub(crate) fn repeat_until_disconnected(mut step: impl FnMut() -> Result<()>) -> Result<()> {
+    loop {
+        match step() {
+            Ok(()) => {}
+            Err(Error::Disconnected) => return Ok(()),
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+/// Adds the methods that all host ends share, given the paths to the `End` and to the position.
+/// `handles` adds those that a kernel of the user's own needs.
 macro_rules! common_methods {
     ($($end:ident).+, $($position:ident).+) => {
         /// The kernel at the other end.

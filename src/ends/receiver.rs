@@ -1,8 +1,8 @@
 //! The host's end of a slot ring from the device.
 
 use super::{End, common_methods};
-use crate::protocol::{Kind, Region, Ring};
-use crate::{Error, Kernel, Result, Slots, Wait};
+use crate::protocol::{Region, Ring};
+use crate::{Error, Result, Wait};
 use bytemuck::Pod;
 use std::fmt;
 use std::marker::PhantomData;
@@ -11,8 +11,18 @@ use std::panic::RefUnwindSafe;
 
 /// The host's end of a slot ring from a kernel. See [`Sender`](crate::Sender) for an example.
 ///
-/// Once the kernel has closed the ring and all has been read, it gives [`Error::Disconnected`].
-/// After a fault or a stop, what was published before can still be read.
+/// Dropping it abandons the ring, which tells the kernel that nothing more will be read.
+///
+/// # Errors
+///
+/// Besides the errors that each method names, a call on any receiving end can give these. What the
+/// kernel sent before it was stopped, returned or faulted can still be read first.
+///
+/// - [`Error::Disconnected`] once the kernel has closed the ring and all has been read.
+/// - [`Error::Exited`] if the kernel has returned without closing the ring.
+/// - [`Error::Corrupt`] if the next message breaks the protocol.
+/// - `Stopped`, `Fault`, `Mismatch`, `WouldDeadlock`, `Driver`, `Forked` and `Unsupported`, [as for
+///   a sender](crate::Sender#errors).
 pub struct Receiver<T> {
     pub(super) raw: RawReceiver,
     element: PhantomData<fn() -> T>,
@@ -28,56 +38,28 @@ pub struct ReadBatch<'a, T> {
     element: PhantomData<&'a [T]>,
 }
 
-/// A service's way of handing slots back, in place of recycling them as they are.
+/// A service's own way of handing slots back. A download hands a slot back only with a new order.
 pub(crate) trait Recycler: Send + Sync + RefUnwindSafe {
-    /// Takes the `count` slots before `position`, and says whether the kernel has news of that.
+    /// Takes the `count` slots before `position`, which have been read. Says whether it gave the
+    /// kernel any room, in which case the kernel must be notified.
     fn recycle(&mut self, ring: &Ring<Region>, position: u64, count: usize) -> bool;
 }
 
 /// One message, read in place as a slice. Dropping it hands its slot back.
 pub struct Message<'a, T>(pub(crate) ReadBatch<'a, T>);
 
-/// A receiver of bytes.
+/// The part of a receiver that does not depend on the type of its messages.
 pub(crate) struct RawReceiver {
     /// The next position to read.
     pub position: u64,
-    /// The lengths of the batch that is lent out. They are checked once and kept here, because the
-    /// stamps are the device's to write.
+    /// The lengths of the messages that `find` has found. They are checked once and kept here,
+    /// because the device could change a stamp between two readings of it.
     pub lengths: Vec<u32>,
     pub end: End,
 }
 
 /// The most messages in one batch.
 const MAX_BATCH: usize = 4096;
-
-impl Kernel {
-    /// Adds a slot ring to the host: `pinring::SlotsOut<T>` there. Any number of GPU threads may
-    /// send on it. For `emit`, a slot needs room for 32 elements.
-    pub fn receiver<T: Pod>(&self, slots: Slots) -> Result<Receiver<T>> {
-        self.receivers(slots).map(|[receiver]| receiver)
-    }
-
-    /// Adds `N` such rings, for as many reading threads, since one thread reads only about a fifth of
-    /// what the link carries. The array of their handles is a `pinring::SlotsOutSet<T, N>` there.
-    ///
-    /// ```
-    /// # use pinring::{Options, Receiver, Slots};
-    /// # let kernel = pinring::loopback::context().kernel(Options::once())?;
-    /// let rings = kernel.receivers::<[u64; 2], 8>(Slots { count: 256, len: 32 * 8 })?;
-    /// let argument = rings.each_ref().map(Receiver::handle);
-    /// # Ok::<(), pinring::Error>(())
-    /// ```
-    ///
-    /// # Errors
-    ///
-    /// As for [`receiver`](Self::receiver), and [`Error::TooSmall`] if `N` is zero.
-    pub fn receivers<T: Pod, const N: usize>(&self, slots: Slots) -> Result<[Receiver<T>; N]> {
-        Error::at_least("the number of rings", N, 1)?;
-        let mut ends = self.attach_lanes(slots.shape::<T>(Kind::SlotsOut)?, N)?.into_iter();
-        let mut next = || RawReceiver::new(ends.next().expect("there are N ends"));
-        Ok(std::array::from_fn(|_| Receiver { raw: next(), element: PhantomData }))
-    }
-}
 
 impl RawReceiver {
     pub fn new(end: End) -> Self {
@@ -98,7 +80,7 @@ impl RawReceiver {
         Error::at_least("the number of messages in a batch", max, 1)
     }
 
-    /// Waits for a message, and notes its length and those of up to `max` in all.
+    /// Waits for a message, and notes in `lengths` those that have come, up to `max` in all.
     #[inline]
     pub fn find(&mut self, max: usize, wait: Wait) -> Result<()> {
         let position = self.position;
@@ -113,7 +95,7 @@ impl RawReceiver {
         Ok(())
     }
 
-    /// The messages that `find` has found, less `offset` bytes of the first.
+    /// Lends the messages that `find` has found, without the first `offset` bytes of the first.
     #[inline]
     pub fn lend<'a, T>(
         &'a mut self,
@@ -123,7 +105,7 @@ impl RawReceiver {
         ReadBatch { len: self.lengths.len(), raw: self, offset, recycler, element: PhantomData }
     }
 
-    /// The message that is `ahead` of the next, which `find` has found.
+    /// The message that comes `ahead` places after the next. Panics unless `find` has found it.
     #[inline]
     pub fn message(&self, ahead: usize) -> &[u8] {
         let (ring, position) = (&self.end.ring, self.position.wrapping_add(ahead as u64));
@@ -141,15 +123,15 @@ impl RawReceiver {
         }
         self.position = self.position.wrapping_add(count as u64);
         self.lengths.clear();
-        let has_news = match recycler {
+        let has_given_room = match recycler {
             Some(recycler) => recycler.recycle(&self.end.ring, self.position, count),
             None => {
                 self.end.ring.recycle(0, self.position);
                 true
             }
         };
-        if has_news {
-            // A failed launch stays with the kernel, and the next wait reports it.
+        if has_given_room {
+            // If the launch fails, the kernel records that, and the next wait reports it.
             let _ = self.end.kernel.notify();
         }
     }
@@ -165,62 +147,92 @@ impl<T> Drop for Receiver<T> {
     }
 }
 
-/// Adds the methods that read a slot ring in place, to a type whose `raw` has `recv_batch` and
-/// `slot_count`.
+/// Adds the methods that read a slot ring in place, given the field that has `recv_batch` and
+/// `slot_count`. Their docs link to the `# Errors` section of the type.
 macro_rules! receive_methods {
-    () => {
+    ($source:ident) => {
         /// Waits for the next message.
+        ///
+        /// # Errors
+        ///
+        /// [`Error::Disconnected`] at the end of the stream, and the others that are [listed
+        /// above](Self#errors).
         pub fn recv(&mut self) -> Result<Message<'_, T>> {
             self.recv_timeout(Wait::FOREVER)
         }
 
-        /// As [`recv`](Self::recv), or [`Error::Empty`] at once.
+        /// As [`recv`](Self::recv), without waiting for a message.
+        ///
+        /// # Errors
+        ///
+        /// [`Error::Empty`] if none has come. Otherwise as for `recv`.
         pub fn try_recv(&mut self) -> Result<Message<'_, T>> {
             self.recv_timeout(Wait::TRY)
         }
 
-        /// As [`recv`](Self::recv), or [`Error::Timeout`].
+        /// As [`recv`](Self::recv), with a limit on the wait.
+        ///
+        /// # Errors
+        ///
+        /// [`Error::Timeout`] when the time is up. Otherwise as for `recv`.
         pub fn recv_timeout(&mut self, wait: impl Into<Wait>) -> Result<Message<'_, T>> {
-            self.raw.recv_batch(1, wait.into()).map(Message)
+            self.$source.recv_batch(1, wait.into()).map(Message)
         }
 
         /// Waits for a message, and lends it with as many more as have come, up to `max` in all.
+        ///
+        /// # Errors
+        ///
+        /// [`Error::TooSmall`] if `max` is zero. Otherwise as for [`recv`](Self::recv).
         pub fn recv_batch(&mut self, max: usize) -> Result<ReadBatch<'_, T>> {
-            self.raw.recv_batch(max, Wait::FOREVER)
+            self.$source.recv_batch(max, Wait::FOREVER)
         }
 
-        /// As [`recv_batch`](Self::recv_batch), or [`Error::Empty`] at once.
+        /// As [`recv_batch`](Self::recv_batch), without waiting for a message.
+        ///
+        /// # Errors
+        ///
+        /// [`Error::Empty`] if none has come. Otherwise as for `recv_batch`.
         pub fn try_recv_batch(&mut self, max: usize) -> Result<ReadBatch<'_, T>> {
-            self.raw.recv_batch(max, Wait::TRY)
+            self.$source.recv_batch(max, Wait::TRY)
         }
 
-        /// As [`recv_batch`](Self::recv_batch), or [`Error::Timeout`].
+        /// As [`recv_batch`](Self::recv_batch), with a limit on the wait.
+        ///
+        /// # Errors
+        ///
+        /// [`Error::Timeout`] when the time is up. Otherwise as for `recv_batch`.
         pub fn recv_batch_timeout(
             &mut self,
             max: usize,
             wait: impl Into<Wait>,
         ) -> Result<ReadBatch<'_, T>> {
-            self.raw.recv_batch(max, wait.into())
+            self.$source.recv_batch(max, wait.into())
         }
 
-        /// Shows `visit` every message, up to the end of the stream.
+        /// Shows `visit` every message, up to the end of the stream. If `visit` panics, the
+        /// messages that it has not seen can still be received.
+        ///
+        /// # Errors
+        ///
+        /// As for [`recv`](Self::recv), except that `Disconnected` gives `Ok`.
         pub fn for_each(&mut self, mut visit: impl FnMut(&[T])) -> Result<()> {
             // A quarter of the ring at a time, so that the kernel has room while the host reads.
-            let max = self.raw.slot_count().div_ceil(4);
-            loop {
-                match self.recv_batch(max) {
-                    Ok(batch) => batch.visit_all(&mut visit),
-                    Err(Error::Disconnected) => return Ok(()),
-                    Err(error) => return Err(error),
-                }
-            }
+            let max = self.$source.slot_count().div_ceil(4);
+            $crate::ends::repeat_until_disconnected(|| {
+                self.recv_batch(max).map(|batch| batch.visit_all(&mut visit))
+            })
         }
     };
 }
 pub(crate) use receive_methods;
 
 impl<T: Pod> Receiver<T> {
-    receive_methods!();
+    pub(super) fn new(end: End) -> Self {
+        Self { raw: RawReceiver::new(end), element: PhantomData }
+    }
+
+    receive_methods!(raw);
     common_methods!(raw.end, raw.position, handles);
 }
 
@@ -236,7 +248,8 @@ impl<T: Pod> ReadBatch<'_, T> {
         (0..self.len).map(|index| &self[index])
     }
 
-    /// If `visit` panics, the messages that it has not seen will be received again.
+    /// Shows `visit` each message. `len` follows the visits, so that a panic hands back only the
+    /// slots that `visit` has seen.
     pub(crate) fn visit_all(mut self, mut visit: impl FnMut(&[T])) {
         for index in 0..self.len {
             self.len = index + 1;
@@ -250,6 +263,11 @@ impl<T: Pod> ReadBatch<'_, T> {
     }
 }
 
+/// The message at that index.
+///
+/// # Panics
+///
+/// If the index is not below [`len`](ReadBatch::len).
 impl<T: Pod> Index<usize> for ReadBatch<'_, T> {
     type Output = [T];
 

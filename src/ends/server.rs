@@ -1,17 +1,15 @@
-//! The host's end of calls from GPU threads.
+//! The host's end of calls from GPU threads. `call_table` shares the calls out among its clones.
 
-use crate::driver::lock;
-use crate::memory::{Pinned, User};
-use crate::protocol::Region;
-use crate::protocol::host_calls::{CellShape, Cells, Record, Taken};
-use crate::protocol::layout::{CELL_ROWS, LINE_BYTES, ROW_BYTES, ROW_REQUESTS, WORD_MESSAGE_BYTES};
+use super::call_table::{CallTable, ShutOnDrop, TakenLanes};
+use super::repeat_until_disconnected;
+use crate::protocol::host_calls::Taken;
+use crate::protocol::layout::WORD_MESSAGE_BYTES;
 use crate::{Counters, Error, Handle, Kernel, Pace, Result, Wait};
 use bytemuck::Pod;
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::Deref;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 /// Answers calls from a kernel's threads, of 1 to 128 bytes each way.
 ///
@@ -48,7 +46,7 @@ use std::sync::{Arc, Mutex};
 /// kernel.server::<u32, [u8; 129]>(8);
 /// ```
 pub struct Server<Request, Reply> {
-    open: Arc<Open>,
+    table: Arc<ShutOnDrop>,
     /// The cell to look at first, so that each gets its turn.
     cursor: usize,
     pub(super) pace: Pace,
@@ -63,67 +61,12 @@ pub struct Server<Request, Reply> {
 #[must_use = "a GPU thread waits for the reply"]
 pub struct Call<Request, Reply> {
     request: Request,
-    lanes: Lanes<Arc<Desk>>,
+    lanes: TakenLanes<Arc<CallTable>>,
     reply: PhantomData<fn(Reply)>,
 }
 
-/// What servers and their calls share.
-struct Desk {
-    cells: Cells<Region>,
-    records: Box<[Mutex<Record>]>,
-    /// Each cell's newest stamp that has no lane left to hand out. It only saves taking the mutex,
-    /// so relaxed accesses suffice.
-    dealt_with: Arc<[AtomicU64]>,
-    handle: Handle,
-    /// Owns the memory that `cells` points to.
-    kernel: Kernel,
-}
-
-/// The servers' share of a desk. Dropping it shuts every cell.
-struct Open(Arc<Desk>);
-
-/// Lanes that are handed back when this is dropped, if not before.
-struct Lanes<D: Deref<Target = Desk>> {
-    desk: D,
-    taken: Taken,
-}
-
-impl Kernel {
-    /// Adds a server for calls from the kernel's threads: `pinring::Host<Request, Reply>` there.
-    ///
-    /// The lanes of a warp that call together hold one of the `cells` until all are answered, and
-    /// other warps wait for a free one. Have more cells than slow calls at a time.
-    ///
-    /// # Errors
-    ///
-    /// [`Error::SlotCount`] unless `cells` is a power of two up to 4,096. [`Error::Unsupported`] for a
-    /// kernel that parks, whose threads would lose their answers, and for one with no
-    /// [`timeout`](crate::Options::timeout), which a server that is stuck would hold for ever.
-    pub fn server<Request: Pod, Reply: Pod>(&self, cells: usize) -> Result<Server<Request, Reply>> {
-        let (request, reply) = const { (message_size::<Request>(), message_size::<Reply>()) };
-        self.check_may_call_host()?;
-        Error::slot_count(cells, CellShape::MAX_COUNT)?;
-        let shape = CellShape { count: cells, request, reply, first: self.first_position() };
-        let (context, bytes) = (self.context(), shape.cell(cells));
-        let memory = Pinned::new(context, bytes, User::Ring)?;
-        let descriptor = shape.descriptor(memory.address_in(context)?);
-        let descriptor = context.buffer_for(User::Ring, &descriptor)?;
-        // SAFETY: the allocation is zeroed, and the kernel, which the desk has, keeps it.
-        let cells = Cells { words: unsafe { Region::new(memory.start(), bytes) }, shape };
-        let (record, each) = (cells.init(), 0..shape.count);
-        let desk = Desk {
-            records: each.clone().map(|_| Mutex::new(record)).collect(),
-            dealt_with: each.map(|cell| AtomicU64::new(cells.stamp(cell))).collect(),
-            cells,
-            handle: Handle(descriptor.view().address()),
-            kernel: self.clone(),
-        };
-        self.keep((memory, descriptor));
-        Ok(Server::new(Arc::new(Open(Arc::new(desk))), 0, Pace::new()))
-    }
-}
-
-const fn message_size<T>() -> usize {
+/// The size of a request or a reply. A type that does not fit fails the build.
+pub(super) const fn message_size<T>() -> usize {
     assert!(
         size_of::<T>() >= 1 && size_of::<T>() <= WORD_MESSAGE_BYTES,
         "a call to the host carries 1 to 128 bytes each way; name other memory in it for more"
@@ -136,16 +79,10 @@ impl<Request: Pod, Reply: Pod> Server<Request, Reply> {
     ///
     /// # Errors
     ///
-    /// As for [`answer`](Self::answer), but for `Disconnected`. It can be called again after
-    /// [`Error::TooLate`].
+    /// As for [`answer`](Self::answer), except that the kernel's return gives `Ok`. It can be
+    /// called again after [`Error::TooLate`].
     pub fn serve(&mut self, mut answer: impl FnMut(&Request) -> Reply) -> Result<()> {
-        loop {
-            match self.answer(&mut answer) {
-                Ok(_) => {}
-                Err(Error::Disconnected) => return Ok(()),
-                Err(error) => return Err(error),
-            }
-        }
+        repeat_until_disconnected(|| self.answer(&mut answer).map(drop))
     }
 
     /// Waits for calls, answers those of one warp, and says how many they were. If `answer` panics,
@@ -158,12 +95,20 @@ impl<Request: Pod, Reply: Pod> Server<Request, Reply> {
         self.answer_timeout(Wait::FOREVER, answer)
     }
 
-    /// As [`answer`](Self::answer), or [`Error::Empty`] at once.
+    /// As [`answer`](Self::answer), without waiting for a call.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Empty`] if none has come. Otherwise as for `answer`.
     pub fn try_answer(&mut self, answer: impl FnMut(&Request) -> Reply) -> Result<usize> {
         self.answer_timeout(Wait::TRY, answer)
     }
 
-    /// As [`answer`](Self::answer), or [`Error::Timeout`].
+    /// As [`answer`](Self::answer), with a limit on the wait.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Timeout`] when the time is up. Otherwise as for `answer`.
     #[inline]
     pub fn answer_timeout(
         &mut self,
@@ -171,10 +116,10 @@ impl<Request: Pod, Reply: Pod> Server<Request, Reply> {
         mut answer: impl FnMut(&Request) -> Reply,
     ) -> Result<usize> {
         let taken = self.take(u32::MAX, wait.into())?;
-        let (all, mut lanes) = (taken.lanes.clone(), Lanes { desk: &*self.open.0, taken });
-        let next = self.open.0.prefetch_next_header(lanes.taken.cell);
+        let (all, mut lanes) = (taken.lanes.clone(), TakenLanes { table: &*self.table.0, taken });
+        let next = self.table.0.prefetch_next_header(lanes.taken.cell);
         for lane in all.clone() {
-            next.inspect(|&start| self.open.0.prefetch_rows::<Request, Reply>(start, lane));
+            next.inspect(|&start| self.table.0.prefetch_rows::<Request, Reply>(start, lane));
             lanes.reply(lane, &answer(&lanes.request(lane)))?;
         }
         lanes.finish().map(|()| all.len())
@@ -184,60 +129,77 @@ impl<Request: Pod, Reply: Pod> Server<Request, Reply> {
     ///
     /// # Errors
     ///
-    /// [`Error::Disconnected`] once the kernel has returned, or its fault, refusal or stop.
-    /// [`Error::TooLate`] for a warp that timed out before its calls were taken, and [`Error::Corrupt`]
-    /// for a request that breaks the protocol. Other calls can still be received after those two.
+    /// - [`Error::Disconnected`] once the kernel has returned.
+    /// - [`Error::TooLate`] for a warp that timed out before its calls were taken, and
+    ///   [`Error::Corrupt`] for a request that breaks the protocol. Other calls can still be
+    ///   received after these two.
+    /// - `Stopped`, `Fault`, `Mismatch` and the rest of [those of any
+    ///   receiver](crate::Receiver#errors), but never `Exited`.
     pub fn recv(&mut self) -> Result<Call<Request, Reply>> {
         self.recv_timeout(Wait::FOREVER)
     }
 
-    /// As [`recv`](Self::recv), or [`Error::Empty`] at once.
+    /// As [`recv`](Self::recv), without waiting for a call.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Empty`] if none has come. Otherwise as for `recv`.
     pub fn try_recv(&mut self) -> Result<Call<Request, Reply>> {
         self.recv_timeout(Wait::TRY)
     }
 
-    /// As [`recv`](Self::recv), or [`Error::Timeout`].
+    /// As [`recv`](Self::recv), with a limit on the wait.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Timeout`] when the time is up. Otherwise as for `recv`.
     pub fn recv_timeout(&mut self, wait: impl Into<Wait>) -> Result<Call<Request, Reply>> {
         let taken = self.take(1, wait.into())?;
-        let lanes = Lanes { desk: self.open.0.clone(), taken };
+        let lanes = TakenLanes { table: self.table.0.clone(), taken };
         Ok(Call { request: lanes.request(lanes.taken.lanes.start), lanes, reply: PhantomData })
     }
 
+    /// Waits for calls, and takes up to `most` lanes of one warp.
     #[inline]
     fn take(&mut self, most: u32, wait: Wait) -> Result<Taken> {
-        let (desk, waits) = (&self.open.0, &mut self.counters.waits);
-        let poll = || desk.take(&mut self.cursor, most);
-        match desk.kernel.wait(wait, &self.pace, || Error::Empty, waits, poll) {
-            // A kernel needs no other way to say that it has asked all that it will.
+        let (table, waits) = (&self.table.0, &mut self.counters.waits);
+        let poll = || table.take(&mut self.cursor, most);
+        match table.kernel.wait(wait, &self.pace, || Error::Empty, waits, poll) {
+            // A kernel cannot close a server as it closes a ring, so its return is the normal end
+            // of the calls.
             Err(Error::Exited) => Err(Error::Disconnected),
-            Err(Error::TooLate) => Err(desk.too_late()),
+            Err(Error::TooLate) => Err(table.why_asker_left()),
             found => found.inspect(|taken| self.counters.messages += taken.lanes.len() as u64),
         }
     }
 }
 
 impl<Request, Reply> Server<Request, Reply> {
-    fn new(open: Arc<Open>, cursor: usize, pace: Pace) -> Self {
-        Self { open, cursor, pace, counters: Counters::default(), types: PhantomData }
+    pub(super) fn new(table: CallTable) -> Self {
+        let table = Arc::new(ShutOnDrop(Arc::new(table)));
+        Self {
+            table,
+            cursor: 0,
+            pace: Pace::new(),
+            counters: Counters::default(),
+            types: PhantomData,
+        }
     }
 
-    /// Holds when some cell has news.
+    /// A probe that is true while a call may be waiting.
     #[cfg(feature = "async")]
     pub(super) fn probe(&self) -> crate::resident::Probe {
-        let (cells, dealt_with) = (self.open.0.cells.clone(), self.open.0.dealt_with.clone());
-        Box::new(move || {
-            (0..cells.shape.count).any(|cell| news(&cells, &dealt_with, cell).is_some())
-        })
+        self.table.0.probe_pending()
     }
 
     /// What to give the kernel.
     pub fn handle(&self) -> Handle {
-        self.open.0.handle
+        self.table.0.handle
     }
 
     /// The kernel at the other end.
     pub fn kernel(&self) -> &Kernel {
-        &self.open.0.kernel
+        &self.table.0.kernel
     }
 
     /// Chooses how this clone's waits spin and sleep, from now on.
@@ -252,7 +214,7 @@ impl<Request, Reply> Server<Request, Reply> {
 }
 
 impl<Request, Reply: Pod> Call<Request, Reply> {
-    /// Answers the call. It never waits.
+    /// Answers the call, without waiting for the GPU.
     ///
     /// # Errors
     ///
@@ -265,122 +227,10 @@ impl<Request, Reply: Pod> Call<Request, Reply> {
     }
 }
 
-impl Desk {
-    /// Why an asker has left without its answer.
-    fn too_late(&self) -> Error {
-        if self.kernel.check() == Err(Error::Stopped) { Error::Stopped } else { Error::TooLate }
-    }
-
-    /// If the cell after `cell` has a call, starts to fetch its header, and returns its offset.
-    #[inline]
-    fn prefetch_next_header(&self, cell: usize) -> Option<usize> {
-        let next = (cell + 1) & (self.cells.shape.count - 1);
-        let start = news(&self.cells, &self.dealt_with, next).map(|_| self.cells.shape.cell(next));
-        start.inspect(|&start| self.cells.words.prefetch(start))
-    }
-
-    /// Starts to fetch one of 32 equal shares of the rows of the cell at `start`. A busy server waits
-    /// mostly for its cache, so it fetches a share of the next cell with each lane that it answers.
-    #[inline(always)]
-    fn prefetch_rows<Request, Reply>(&self, start: usize, share: u32) {
-        let rows = size_of::<Request>().max(size_of::<Reply>()).div_ceil(16);
-        let bytes = rows * ROW_BYTES / 32;
-        let first = start + CELL_ROWS + share as usize * bytes;
-        (0..bytes).step_by(64).for_each(|offset| self.cells.words.prefetch(first + offset));
-    }
-
-    /// Hands out up to `most` lanes of the first cell from `cursor` on that has any.
-    #[inline]
-    fn take(&self, cursor: &mut usize, most: u32) -> Result<Option<Taken>> {
-        let count = self.cells.shape.count;
-        for cell in (*cursor..*cursor + count).map(|cell| cell & (count - 1)) {
-            let Some(stamp) = news(&self.cells, &self.dealt_with, cell) else { continue };
-            // Past this cell, so that a corrupt one does not hide the others.
-            *cursor = cell + 1;
-            let record = &mut *lock(&self.records[cell]);
-            let taken = self.cells.take(cell, record, most)?;
-            if record.has_more() {
-                *cursor = cell;
-            } else {
-                self.dealt_with[cell].store(stamp, Relaxed);
-            }
-            if let Some(taken) = taken {
-                if taken.is_early() {
-                    // The misses on the header and the reply then overlap with those on the request.
-                    let lines = (taken.start..taken.start + CELL_ROWS).step_by(LINE_BYTES);
-                    lines.for_each(|at| self.cells.words.prefetch(at));
-                }
-                return Ok(Some(taken));
-            }
-        }
-        Ok(None)
-    }
-}
-
-/// A cell's stamp, unless that has been dealt with.
-#[inline]
-fn news(cells: &Cells<Region>, dealt_with: &[AtomicU64], cell: usize) -> Option<u64> {
-    Some(cells.stamp(cell)).filter(|&stamp| stamp != dealt_with[cell].load(Relaxed))
-}
-
-impl<D: Deref<Target = Desk>> Lanes<D> {
-    #[inline(always)]
-    fn request<Request: Pod>(&self, lane: u32) -> Request {
-        let mut request = Request::zeroed();
-        let bytes = bytemuck::bytes_of_mut(&mut request);
-        assert!(self.taken.lanes.contains(&lane));
-        // SAFETY: `finish` empties the range, so this lane is still the host's, and this thread's.
-        unsafe { self.desk.cells.read(self.taken.start + ROW_REQUESTS, lane, bytes) };
-        request
-    }
-
-    #[inline(always)]
-    fn reply(&mut self, lane: u32, reply: &impl Pod) -> Result<()> {
-        self.desk.kernel.check_process()?;
-        assert!(self.taken.lanes.contains(&lane));
-        // SAFETY: as in `request`.
-        unsafe { self.desk.cells.reply(&mut self.taken, lane, bytemuck::bytes_of(reply)) };
-        Ok(())
-    }
-
-    #[inline]
-    fn finish(&mut self) -> Result<()> {
-        let desk = &*self.desk;
-        desk.kernel.check_process()?;
-        let record = &mut *lock(&desk.records[self.taken.cell]);
-        let is_in_time = desk.cells.finish(&self.taken, record);
-        self.taken.lanes = 0..0;
-        match (is_in_time, record.is_shut()) {
-            (_, true) => Err(Error::Disconnected),
-            (true, _) => Ok(()),
-            _ => Err(desk.too_late()),
-        }
-    }
-}
-
-impl<D: Deref<Target = Desk>> Drop for Lanes<D> {
-    #[inline]
-    fn drop(&mut self) {
-        if !self.taken.lanes.is_empty() {
-            // Nobody is left to tell that the askers have gone.
-            let _ = self.finish();
-        }
-    }
-}
-
-impl Drop for Open {
-    fn drop(&mut self) {
-        if self.0.kernel.check_process().is_ok() {
-            let records = self.0.records.iter().enumerate();
-            records.for_each(|(cell, record)| self.0.cells.shut(cell, &mut lock(record)));
-        }
-    }
-}
-
-/// The clone has this one's pace, and counters of its own.
+/// The clone starts with the same pace, and has counters of its own.
 impl<Request, Reply> Clone for Server<Request, Reply> {
     fn clone(&self) -> Self {
-        Self::new(self.open.clone(), self.cursor, self.pace)
+        Self { table: self.table.clone(), counters: Counters::default(), ..*self }
     }
 }
 
@@ -395,7 +245,7 @@ impl<Request, Reply> Deref for Call<Request, Reply> {
 impl<Request, Reply> fmt::Debug for Server<Request, Reply> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("Server");
-        fields.field("cells", &self.open.0.records.len()).field("calls", &self.counters.messages);
+        fields.field("cells", &self.table.0.cell_count()).field("calls", &self.counters.messages);
         fields.field("kernel", self.kernel()).finish()
     }
 }

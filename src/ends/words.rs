@@ -1,10 +1,13 @@
 //! The host's ends of word rings.
 
-use super::{End, common_methods};
+use super::end::close_and_check;
+use super::{End, RawSender, common_methods, repeat_until_disconnected};
+#[cfg(doc)]
+use crate::Error;
 use crate::protocol::layout::WORD_MESSAGE_BYTES;
 use crate::protocol::words::Carry;
-use crate::protocol::{Kind, Producer, Region, Shape};
-use crate::{Error, Kernel, Result, Wait};
+use crate::protocol::{Kind, Shape};
+use crate::{Result, Wait};
 use bytemuck::Pod;
 use std::fmt;
 use std::marker::PhantomData;
@@ -44,23 +47,22 @@ use std::marker::PhantomData;
 /// # Ok::<(), pinring::Error>(())
 /// ```
 pub struct WordSender<T> {
-    pub(super) producer: Producer<Region>,
-    pub(super) end: End,
+    pub(super) raw: RawSender,
     message: PhantomData<fn(T)>,
 }
 
 /// The host's end of a word ring from a kernel. See [`WordSender`] for an example.
 ///
-/// A receive sees all that a releasing send carried.
-///
-/// Once the kernel has closed the ring and all has been read, it gives
-/// [`Error::Disconnected`].
+/// If a GPU thread sends with a release, the host sees what that thread wrote before, once it has
+/// received the message. Dropping it abandons the ring, which tells the kernel that nothing more
+/// will be read.
 pub struct WordReceiver<T> {
     pub(super) position: u64,
     pub(super) end: End,
     message: PhantomData<fn() -> T>,
 }
 
+/// The layout of a word ring of `count` messages. A type that does not fit fails the build.
 pub(crate) fn word_shape<T>(kind: Kind, count: usize) -> Result<Shape> {
     const {
         assert!(
@@ -71,119 +73,162 @@ pub(crate) fn word_shape<T>(kind: Kind, count: usize) -> Result<Shape> {
     Shape::words(kind, count, size_of::<T>())
 }
 
-impl Kernel {
-    /// Adds a word ring to the device, with room for `count` messages, a power of two:
-    /// `pinring::WordsIn<T>` there.
-    pub fn word_sender<T: Pod>(&self, count: usize) -> Result<WordSender<T>> {
-        let end = self.attach(word_shape::<T>(Kind::WordsIn, count)?)?.drained_at_shutdown()?;
-        Ok(WordSender { producer: Producer::new(end.ring.clone()), end, message: PhantomData })
-    }
-
-    /// Adds a word ring to the host, with room for `count` messages, a power of two:
-    /// `pinring::WordsOut<T>` there.
-    pub fn word_receiver<T: Pod>(&self, count: usize) -> Result<WordReceiver<T>> {
-        let end = self.attach(word_shape::<T>(Kind::WordsOut, count)?)?;
-        Ok(WordReceiver { position: end.ring.shape.first, end, message: PhantomData })
-    }
-}
-
 impl<T: Pod> WordSender<T> {
-    /// Sends a plain value, and waits for room if it must.
+    pub(super) fn new(raw: RawSender) -> Self {
+        Self { raw, message: PhantomData }
+    }
+
+    /// Sends a message, and waits for room if it must. The kernel need not see what this thread
+    /// wrote before: for that, use [`send_release`](Self::send_release).
+    ///
+    /// # Errors
+    ///
+    /// [Those of any sender](crate::Sender#errors).
     pub fn send(&mut self, message: &T) -> Result<()> {
-        self.put(message, Carry::Value, Wait::FOREVER)
+        self.send_carrying(message, Carry::Value, Wait::FOREVER)
     }
 
-    /// As [`send`](Self::send), or [`Error::Full`] at once.
+    /// As [`send`](Self::send), without waiting for room.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Full`] if there is no room. Otherwise as for `send`.
     pub fn try_send(&mut self, message: &T) -> Result<()> {
-        self.put(message, Carry::Value, Wait::TRY)
+        self.send_carrying(message, Carry::Value, Wait::TRY)
     }
 
-    /// As [`send`](Self::send), or [`Error::Timeout`].
+    /// As [`send`](Self::send), with a limit on the wait.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Timeout`] when the time is up. Otherwise as for `send`.
     pub fn send_timeout(&mut self, message: &T, wait: impl Into<Wait>) -> Result<()> {
-        self.put(message, Carry::Value, wait.into())
+        self.send_carrying(message, Carry::Value, wait.into())
     }
 
     /// Sends a message that points at other memory: the kernel also sees what this thread wrote
     /// before. Only a reply can tell that the kernel has finished with that memory.
+    ///
+    /// # Errors
+    ///
+    /// As for [`send`](Self::send).
     pub fn send_release(&mut self, message: &T) -> Result<()> {
-        self.put(message, Carry::EarlierWrites, Wait::FOREVER)
+        self.send_carrying(message, Carry::EarlierWrites, Wait::FOREVER)
     }
 
-    /// As [`send_release`](Self::send_release), or [`Error::Full`] at once.
+    /// As [`send_release`](Self::send_release), without waiting for room.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Full`] if there is no room. Otherwise as for `send_release`.
     pub fn try_send_release(&mut self, message: &T) -> Result<()> {
-        self.put(message, Carry::EarlierWrites, Wait::TRY)
+        self.send_carrying(message, Carry::EarlierWrites, Wait::TRY)
     }
 
-    /// As [`send_release`](Self::send_release), or [`Error::Timeout`].
+    /// As [`send_release`](Self::send_release), with a limit on the wait.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Timeout`] when the time is up. Otherwise as for `send_release`.
     pub fn send_release_timeout(&mut self, message: &T, wait: impl Into<Wait>) -> Result<()> {
-        self.put(message, Carry::EarlierWrites, wait.into())
+        self.send_carrying(message, Carry::EarlierWrites, wait.into())
     }
 
     /// Waits until the kernel has taken every message sent.
+    ///
+    /// # Errors
+    ///
+    /// [Those of any sender](crate::Sender#errors), unless the kernel has taken everything.
     pub fn flush(&mut self) -> Result<()> {
         self.flush_timeout(Wait::FOREVER)
     }
 
-    /// As [`flush`](Self::flush), or [`Error::Full`] at once.
+    /// As [`flush`](Self::flush), without waiting for the kernel to catch up.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Full`] if the kernel has not yet taken everything. Otherwise as for `flush`.
     pub fn try_flush(&mut self) -> Result<()> {
         self.flush_timeout(Wait::TRY)
     }
 
-    /// As [`flush`](Self::flush), or [`Error::Timeout`].
+    /// As [`flush`](Self::flush), with a limit on the wait.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Timeout`] when the time is up. Otherwise as for `flush`.
     pub fn flush_timeout(&mut self, wait: impl Into<Wait>) -> Result<()> {
-        let position = self.producer.position;
-        self.end
-            .wait_to_send(wait.into(), || Ok(self.producer.is_consumed(position)?.then_some(())))
+        self.raw.flush(wait.into())
     }
 
     /// Closes the ring, as [`Sender::close`](crate::Sender::close) does.
+    ///
+    /// # Errors
+    ///
+    /// As for `Sender::close`.
     pub fn close(self) -> Result<()> {
-        self.kernel().clone().close_by_dropping(self.end.ring.clone(), self)
+        close_and_check(self, |sender| &sender.raw.end)
     }
 
-    common_methods!(end, producer.position, handles);
+    common_methods!(raw.end, raw.producer.position, handles);
 
     #[inline]
-    fn put(&mut self, message: &T, carry: Carry, wait: Wait) -> Result<()> {
-        self.end.check_reader()?;
-        self.end.wait_to_send(wait, || Ok((self.producer.room(1)? == 1).then_some(())))?;
-        self.producer.write_cell(bytemuck::bytes_of(message), carry);
-        self.end.kernel.notify()
+    fn send_carrying(&mut self, message: &T, carry: Carry, wait: Wait) -> Result<()> {
+        let RawSender { producer, end } = &mut self.raw;
+        end.check_reader()?;
+        end.wait_to_send(wait, || Ok((producer.room(1)? == 1).then_some(())))?;
+        producer.write_cell(bytemuck::bytes_of(message), carry);
+        end.kernel.notify()
     }
 }
 
 impl<T: Pod> WordReceiver<T> {
+    pub(super) fn new(end: End) -> Self {
+        Self { position: end.ring.shape.first, end, message: PhantomData }
+    }
+
     /// Waits for the next message.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Disconnected`] at the end of the stream, and [those of any
+    /// receiver](crate::Receiver#errors).
     pub fn recv(&mut self) -> Result<T> {
         self.recv_timeout(Wait::FOREVER)
     }
 
-    /// As [`recv`](Self::recv), or [`Error::Empty`] at once.
+    /// As [`recv`](Self::recv), without waiting for a message.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Empty`] if none has come. Otherwise as for `recv`.
     pub fn try_recv(&mut self) -> Result<T> {
         self.recv_timeout(Wait::TRY)
     }
 
-    /// As [`recv`](Self::recv), or [`Error::Timeout`].
+    /// As [`recv`](Self::recv), with a limit on the wait.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Timeout`] when the time is up. Otherwise as for `recv`.
     pub fn recv_timeout(&mut self, wait: impl Into<Wait>) -> Result<T> {
         let position = self.position;
         let message =
             self.end.wait_to_recv(wait.into(), position, |ring| ring.read_next(position))?;
         self.position = position.wrapping_add(1);
         self.end.ring.free_cells(self.position);
-        // A failed launch stays with the kernel, and the next wait reports it.
+        // If the launch fails, the kernel records that, and the next wait reports it.
         let _ = self.end.kernel.notify();
         Ok(message)
     }
 
     /// Shows `visit` every message, up to the end of the stream.
+    ///
+    /// # Errors
+    ///
+    /// As for [`recv`](Self::recv), except that `Disconnected` gives `Ok`.
     pub fn for_each(&mut self, mut visit: impl FnMut(T)) -> Result<()> {
-        loop {
-            match self.recv() {
-                Ok(message) => visit(message),
-                Err(Error::Disconnected) => return Ok(()),
-                Err(error) => return Err(error),
-            }
-        }
+        repeat_until_disconnected(|| self.recv().map(&mut visit))
     }
 
     common_methods!(end, position, handles);
@@ -191,7 +236,7 @@ impl<T: Pod> WordReceiver<T> {
 
 impl<T> Drop for WordSender<T> {
     fn drop(&mut self) {
-        self.end.hang_up(|ring| ring.close(self.producer.position));
+        self.raw.end.hang_up(|ring| ring.close(self.raw.producer.position));
     }
 }
 
@@ -203,7 +248,7 @@ impl<T> Drop for WordReceiver<T> {
 
 impl<T> fmt::Debug for WordSender<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.end.debug("WordSender", self.producer.position, f)
+        self.raw.end.debug("WordSender", self.raw.producer.position, f)
     }
 }
 

@@ -1,8 +1,9 @@
 //! Telling a transfer's kernel which device memory each slot is for.
 //!
-//! An upload's order is published with its slot. A download's slot is recycled only together with
-//! an order for it. With no order out the ring looks full, so the kernel needs no job of its own and
-//! parks like any other producer.
+//! An order is a device address and a length, which the host writes for one slot. An upload's order
+//! is published with its slot. A download's slot is recycled only together with an order for it.
+//! With no order outstanding the ring looks full to the download kernel, which then parks like any
+//! other producer, and needs no other way to learn that it has nothing to do.
 
 use super::layout::{ORDER_ADDRESS, ORDER_LENGTH};
 use super::{Ring, Words};
@@ -14,12 +15,13 @@ use std::ops::Range;
 pub(crate) struct Target(pub Range<u64>);
 
 impl Target {
+    /// How many bytes are left.
     #[inline]
     pub fn room(&self) -> usize {
         (self.0.end - self.0.start) as usize
     }
 
-    /// Gives its next `len` bytes to the free slot of `position`.
+    /// Writes the order for the free slot of `position`, which gets the next `len` bytes.
     #[inline]
     pub fn assign(&mut self, ring: &Ring<impl Words>, position: u64, len: usize) {
         assert!(len <= self.room());
@@ -31,20 +33,24 @@ impl Target {
 
 /// The range of device memory that a download is asking for, a slot at a time.
 pub(crate) struct Orders {
+    /// The size of a slot in bytes.
     capacity: u64,
-    /// The device memory whose slots have not been released.
+    /// The device memory that the host has yet to read, or to hand the slots back for.
     unread: Range<u64>,
-    /// The start of the part of it that has not been ordered.
+    /// Where the part of `unread` starts that has no order yet.
     unordered: u64,
-    /// How many orders are out.
-    out: usize,
+    /// How many slots have an order and have not been read.
+    outstanding: usize,
+    /// False from `set_source` until the first orders go out, if there is anything to order.
     is_started: bool,
-    /// What comes after the last slot. Not `Disconnected` if the range was cut short by a failure.
-    pub ending: Error,
+    /// What a read gives after the last slot: `Disconnected`, or the failure that cut the range
+    /// short.
+    pub error_at_end: Error,
 }
 
 impl Orders {
-    /// Takes over a new ring, and leaves it with no room.
+    /// Takes over a new ring, and makes it look full, so that the kernel fills no slot without an
+    /// order.
     pub fn new(ring: &Ring<impl Words>) -> Self {
         ring.recycle(0, ring.shape.lap_before(ring.shape.first));
         let capacity = ring.shape.capacity as u64;
@@ -52,19 +58,21 @@ impl Orders {
             capacity,
             unread: 0..0,
             unordered: 0,
-            out: 0,
+            outstanding: 0,
             is_started: true,
-            ending: Error::Disconnected,
+            error_at_end: Error::Disconnected,
         }
     }
 
-    /// Sets what to fetch. No order may be out, and none goes out before the next `advance`.
-    pub fn aim(&mut self, range: Range<u64>) {
-        assert_eq!(self.out, 0);
+    /// Sets what to fetch. No order may be outstanding, and none goes out before the next
+    /// `advance`.
+    pub fn set_source(&mut self, range: Range<u64>) {
+        assert_eq!(self.outstanding, 0);
         (self.unordered, self.is_started) = (range.start, range.is_empty());
         self.unread = range;
     }
 
+    /// Cuts the range short after the orders that are outstanding.
     pub fn order_no_more(&mut self) {
         (self.unread.end, self.is_started) = (self.unordered, true);
     }
@@ -79,6 +87,7 @@ impl Orders {
         self.unread.is_empty()
     }
 
+    /// The device address that the next unread slot comes from.
     pub fn next_address(&self) -> u64 {
         self.unread.start
     }
@@ -87,20 +96,20 @@ impl Orders {
     /// orders as many as there is room for. Says whether it ordered any.
     pub fn advance(&mut self, ring: &Ring<impl Words>, position: u64, read: usize) -> bool {
         self.unread.start = self.unordered.min(self.unread.start + read as u64 * self.capacity);
-        (self.out, self.is_started) = (self.out - read, true);
-        let before = self.out;
-        while self.out < ring.shape.count && self.unordered < self.unread.end {
+        (self.outstanding, self.is_started) = (self.outstanding - read, true);
+        let before = self.outstanding;
+        while self.outstanding < ring.shape.count && self.unordered < self.unread.end {
             let len = self.capacity.min(self.unread.end - self.unordered);
-            let order = ring.shape.order(position.wrapping_add(self.out as u64));
+            let order = ring.shape.order(position.wrapping_add(self.outstanding as u64));
             // Relaxed: RECYCLE carries the order with its slot.
             ring.words.store(order + ORDER_ADDRESS, self.unordered);
             ring.words.store(order + ORDER_LENGTH, len);
-            (self.unordered, self.out) = (self.unordered + len, self.out + 1);
+            (self.unordered, self.outstanding) = (self.unordered + len, self.outstanding + 1);
         }
-        if self.out > before {
-            ring.recycle(0, ring.shape.lap_before(position.wrapping_add(self.out as u64)));
+        if self.outstanding > before {
+            ring.recycle(0, ring.shape.lap_before(position.wrapping_add(self.outstanding as u64)));
         }
-        self.out > before
+        self.outstanding > before
     }
 
     /// Fails unless the next messages have the lengths that were ordered.

@@ -1,7 +1,7 @@
 //! Copying a whole slice with several threads.
 
-use super::fetch::Fetch;
-use super::pour::Pour;
+use super::slot_reader::SlotReader;
+use super::slot_writer::SlotWriter;
 use super::{copying, transfer};
 use crate::driver::lock;
 use crate::{Context, DeviceBuffer, Error, Options, Result, Slots, Wait};
@@ -33,8 +33,10 @@ pub struct Copier {
     options: Options,
     /// Whether copies that the driver makes faster are left to it.
     may_use_driver: bool,
-    up: Vec<Pour>,
-    down: Vec<Fetch>,
+    /// The lanes of each direction: a ring for each thread. Empty until first used, and after a
+    /// failure.
+    up: Vec<SlotWriter>,
+    down: Vec<SlotReader>,
 }
 
 /// The most that keeps the rings of eight threads, with their stamps, within 16 MiB.
@@ -50,7 +52,7 @@ const LARGEST_DOWNLOAD_PIECE: usize = 8 << 20;
 /// Below these sizes the driver has finished before threads and a kernel could make up for their start.
 const SMALLEST_RING_UPLOAD: usize = 8 << 20;
 const SMALLEST_RING_DOWNLOAD: usize = 8 << 20;
-/// How much a download reads between two recyclings.
+/// How much a download reads before it hands the slots back.
 const BATCH_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Copy)]
@@ -60,8 +62,8 @@ pub(super) enum Direction {
 }
 
 impl Direction {
-    /// Whether the driver's own copy of `slice` is as fast as a default copier's rings. Those gain
-    /// only by sharing out the copy from or to pageable memory among threads.
+    /// Whether the driver's own copy of `slice` is as fast as a default copier's rings. The rings
+    /// are faster only where several threads share a copy from or to pageable memory.
     pub fn suits_driver(self, context: &Context, slice: &[u8]) -> Result<bool> {
         let smallest = match self {
             Self::Up => SMALLEST_RING_UPLOAD,
@@ -82,6 +84,11 @@ impl Context {
 
     /// A copier with up to 64 threads, each with a ring of `slots`, whose length is in bytes. It uses
     /// no more threads than the GPU has room for blocks. Every copy goes through the rings.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::TooSmall`] or [`Error::TooLarge`] unless `threads` is from 1 to 64. For `slots`
+    /// that are out of range, the errors of [`Kernel::sender`](crate::Kernel::sender).
     pub fn copier_with(&self, threads: usize, slots: Slots, options: Options) -> Result<Copier> {
         Error::at_least("the number of threads", threads, 1)?;
         Error::at_most("the number of threads", threads, MAX_THREADS)?;
@@ -91,7 +98,7 @@ impl Context {
 }
 
 fn default_threads() -> usize {
-    // Asking reads several files, which takes as long as a small copy.
+    // `available_parallelism` reads several files, which takes as long as a small copy.
     static THREADS: LazyLock<usize> = LazyLock::new(|| {
         thread::available_parallelism().map_or(1, NonZero::get).min(DEFAULT_THREADS)
     });
@@ -105,6 +112,15 @@ impl Copier {
     }
 
     /// Copies `from` into `to` at element `offset`, and returns when other streams can see it.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::OutOfBounds`] for a range outside the buffer, and [`Error::Unsupported`] for a
+    ///   buffer of another context. Nothing is copied then.
+    /// - Those of [`Context::upload_with`], if the rings have to be made.
+    /// - [`Error::Driver`] if a copy by the driver fails, and [those of any
+    ///   sender](crate::Sender#errors) if one through the rings does. Part of the range may have
+    ///   been written then.
     pub fn upload<T: Pod>(
         &mut self,
         from: &[T],
@@ -116,21 +132,27 @@ impl Copier {
         if self.leaves_to_driver(Direction::Up, bytemuck::cast_slice(from))? {
             return to.write_directly(offset, from);
         }
-        self.up.iter().take(1).try_for_each(|lane| lane.sender.end.kernel.check_not_kept_off())?;
-        // Lanes that fail are dropped, which ends their kernel before the buffer is given back.
+        self.up.iter().take(1).try_for_each(|lane| lane.kernel().check_not_kept_off())?;
+        // The lanes are put back only on success. After a failure they are dropped, which ends
+        // their kernel before the borrow of the buffer ends.
         let mut lanes = std::mem::take(&mut self.up);
         if lanes.is_empty() {
-            lanes = transfer::senders::<u8>(&self.context, self.slots, self.threads, self.options)?;
+            lanes = transfer::start_upload::<u8>(
+                &self.context,
+                self.slots,
+                self.threads,
+                self.options,
+            )?;
         }
         let kernel = lanes[0].sender.end.kernel.clone();
         transfer::lend(&kernel, to)?;
         let (from, piece) =
-            (bytemuck::cast_slice(from), self.piece(size_of_val(from), LARGEST_UPLOAD_PIECE));
+            (bytemuck::cast_slice(from), self.piece_bytes(size_of_val(from), LARGEST_UPLOAD_PIECE));
         share_out(
             &mut lanes,
             (start..).step_by(piece).zip(from.chunks(piece)),
             |lane, (at, bytes)| {
-                lane.aim(at..at + bytes.len() as u64)?;
+                lane.set_target(at..at + bytes.len() as u64)?;
                 lane.write_all(bytes)
             },
         )?;
@@ -140,6 +162,13 @@ impl Copier {
     }
 
     /// Fills `to` from `from`, starting at element `offset`.
+    ///
+    /// If the driver makes the copy, and fails so badly that it cannot say whether it is still
+    /// writing `to`, the process aborts.
+    ///
+    /// # Errors
+    ///
+    /// As for [`upload`](Self::upload). Part of `to` may have been written after a failure.
     pub fn download<T: Pod>(
         &mut self,
         from: &DeviceBuffer<T>,
@@ -151,25 +180,26 @@ impl Copier {
         if self.leaves_to_driver(Direction::Down, bytemuck::cast_slice(to))? {
             return from.read_directly(offset, to);
         }
-        self.down
-            .iter()
-            .take(1)
-            .try_for_each(|lane| lane.receiver.end.kernel.check_not_kept_off())?;
+        self.down.iter().take(1).try_for_each(|lane| lane.kernel().check_not_kept_off())?;
         let mut lanes = std::mem::take(&mut self.down);
         if lanes.is_empty() {
-            lanes =
-                transfer::receivers::<u8>(&self.context, self.slots, self.threads, self.options)?;
+            lanes = transfer::start_download::<u8>(
+                &self.context,
+                self.slots,
+                self.threads,
+                self.options,
+            )?;
         }
         let kernel = lanes[0].receiver.end.kernel.clone();
         transfer::lend(&kernel, from)?;
         let (piece, batch) = (
-            self.piece(size_of_val(to), LARGEST_DOWNLOAD_PIECE),
+            self.piece_bytes(size_of_val(to), LARGEST_DOWNLOAD_PIECE),
             BATCH_BYTES.div_ceil(self.slots.len),
         );
         let copy = copying::for_download(size_of_val(to));
         let pieces = (start..).step_by(piece).zip(bytemuck::cast_slice_mut(to).chunks_mut(piece));
         share_out(&mut lanes, pieces, |lane, (at, bytes): (u64, &mut [u8])| {
-            lane.aim(at..at + bytes.len() as u64)?;
+            lane.set_source(at..at + bytes.len() as u64)?;
             let mut done = 0;
             while done < bytes.len() {
                 for message in lane.recv_batch::<u8>(batch, Wait::FOREVER)?.iter() {
@@ -185,21 +215,22 @@ impl Copier {
 
     /// Whether a copy might have to wait for the end of a [`Context::while_parked`].
     pub(super) fn is_kept_off(&self) -> bool {
-        self.up.first().is_some_and(|lane| lane.sender.end.kernel.is_kept_off())
-            || self.down.first().is_some_and(|lane| lane.receiver.end.kernel.is_kept_off())
+        self.up.first().is_some_and(|lane| lane.kernel().is_kept_off())
+            || self.down.first().is_some_and(|lane| lane.kernel().is_kept_off())
     }
 
     fn leaves_to_driver(&self, direction: Direction, slice: &[u8]) -> Result<bool> {
         Ok(self.may_use_driver && direction.suits_driver(&self.context, slice)?)
     }
 
-    fn piece(&self, bytes: usize, largest: usize) -> usize {
+    /// How much of a copy of `bytes` a thread takes at a time: about a quarter of its share.
+    fn piece_bytes(&self, bytes: usize, largest: usize) -> usize {
         (bytes / self.threads / 4).next_power_of_two().clamp(SMALLEST_PIECE, largest)
     }
 }
 
-/// Runs `work` on every piece, with a thread for each lane that is needed. The caller is one of them,
-/// and is enough if no other can be started.
+/// Runs `work` on every piece, with a thread for each lane that is needed. The calling thread takes
+/// the first lane, and does all the work if no other thread can be started.
 fn share_out<L: Send, P>(
     lanes: &mut [L],
     pieces: impl Iterator<Item = P> + Send,

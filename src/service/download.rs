@@ -1,10 +1,12 @@
 //! Streaming out of a device buffer.
 
-use super::fetch::Fetch;
+use super::slot_reader::SlotReader;
 use super::transfer::{self, or_refuse};
+#[cfg(doc)]
+use crate::Error;
 use crate::ends::{common_methods, receive_methods};
 use crate::{
-    Context, DeviceBuffer, Error, Message, Options, ReadBatch, Refused, Result, Slots, Stream, Wait,
+    Context, DeviceBuffer, Message, Options, ReadBatch, Refused, Result, Slots, Stream, Wait,
 };
 use bytemuck::Pod;
 use std::io::{self, BufRead};
@@ -14,7 +16,8 @@ use std::{fmt, mem};
 /// Reads a device buffer from front to back, through a fixed amount of pinned memory.
 ///
 /// Each message is a full slot, except the last; then comes [`Error::Disconnected`]. It is also an
-/// [`io::Read`] and an [`io::BufRead`]. From the first read on, the kernel fetches a ring ahead.
+/// [`io::Read`] and an [`io::BufRead`]. From the first read on, the kernel fetches ahead by as
+/// many slots as the ring has.
 ///
 /// ```
 /// # use pinring::Slots;
@@ -24,8 +27,13 @@ use std::{fmt, mem};
 /// assert_eq!(*download.recv()?, [3]);
 /// # Ok::<(), pinring::Error>(())
 /// ```
+///
+/// # Errors
+///
+/// A read can give [those of any receiver](crate::Receiver#errors). One that asks for elements also
+/// gives [`Error::Unsupported`] if the bytes that were read so far stop inside an element.
 pub struct Download<T> {
-    pub(super) raw: Fetch,
+    pub(super) reader: SlotReader,
     /// The device address at which the stream ends.
     end: u64,
     buffer: DeviceBuffer<T>,
@@ -33,6 +41,10 @@ pub struct Download<T> {
 
 impl Context {
     /// Starts a download of all of `buffer`, on a kernel that parks.
+    ///
+    /// # Errors
+    ///
+    /// As for [`upload`](Self::upload). The buffer comes back with the error.
     pub fn download<T: Pod>(
         &self,
         buffer: DeviceBuffer<T>,
@@ -42,46 +54,65 @@ impl Context {
     }
 
     /// As [`download`](Self::download), with a choice of the kernel's life.
+    ///
+    /// # Errors
+    ///
+    /// As for `download`. Also [`Error::Unsupported`] for [`Options::resident`] on a GPU with a
+    /// display watchdog, and [`Error::Fault`] if a kernel that does not park cannot be launched.
     pub fn download_with<T: Pod>(
         &self,
         buffer: DeviceBuffer<T>,
         slots: Slots,
         options: Options,
     ) -> Result<Download<T>, Refused<DeviceBuffer<T>>> {
-        let (buffer, (raw, end)) = or_refuse(buffer, |buffer| {
-            let mut raw = transfer::receivers::<T>(self, slots, 1, options)?.remove(0);
-            aim_at(&mut raw, buffer).map(|end| (raw, end))
+        let (buffer, (reader, end)) = or_refuse(buffer, |buffer| {
+            let mut reader = transfer::start_download::<T>(self, slots, 1, options)?.remove(0);
+            set_source_buffer(&mut reader, buffer).map(|end| (reader, end))
         })?;
-        Ok(Download { raw, end, buffer })
+        Ok(Download { reader, end, buffer })
     }
 }
 
 /// Switches to all of `buffer`, and returns the address of its end.
-fn aim_at<T>(raw: &mut Fetch, buffer: &DeviceBuffer<T>) -> Result<u64> {
+fn set_source_buffer<T>(reader: &mut SlotReader, buffer: &DeviceBuffer<T>) -> Result<u64> {
     let source = transfer::span(buffer, 0, buffer.len())?;
-    raw.receiver.end.kernel.context().check_same(buffer.context())?;
-    raw.aim(0..0)?;
-    transfer::lend(&raw.receiver.end.kernel, buffer)?;
-    raw.aim(source.clone()).map(|()| source.end)
+    reader.kernel().context().check_same(buffer.context())?;
+    // The kernel must finish with the old buffer before `lend` takes its share of that away.
+    reader.set_source(0..0)?;
+    transfer::lend(reader.kernel(), buffer)?;
+    reader.set_source(source.clone()).map(|()| source.end)
 }
 
 impl<T: Pod> Download<T> {
-    receive_methods!();
+    receive_methods!(reader);
 
     /// Reads these elements of the buffer from now on.
     ///
     /// This, [`after`](Self::after) and [`replace`](Self::replace) first wait for the slots that are
     /// being fetched ahead, and discard them. Before the first read and at the end there are none.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::OutOfBounds`] for a range that is not inside the buffer, and [`Error::TooSmall`]
+    /// for one that ends before it starts. If the wait fails, [those of any
+    /// receiver](crate::Receiver#errors). The stream then ends early, with that error in place of
+    /// `Disconnected`.
     pub fn select(&mut self, elements: impl RangeBounds<usize>) -> Result<()> {
         let source = transfer::selection(&self.buffer, elements)?;
         self.end = source.end;
-        self.raw.aim(source)
+        self.reader.set_source(source)
     }
 
     /// Makes what is read from now on come from after the work queued on `stream` so far. The ring
     /// counts as empty until then.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Unsupported`] if the bytes that were read so far stop inside an element, and
+    /// [`Error::Driver`] if no event can be recorded on `stream`. The wait can fail as in
+    /// [`select`](Self::select).
     pub fn after(&mut self, stream: &Stream) -> Result<()> {
-        self.raw.restart_after::<T>(|| stream.record(), self.end)
+        self.reader.restart_after::<T>(|| stream.record(), self.end)
     }
 
     /// The buffer that is being read.
@@ -90,23 +121,31 @@ impl<T: Pod> Download<T> {
     }
 
     /// Goes on with all of `next`, and returns the buffer that was being read.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Unsupported`] for a buffer of another context. The wait can fail as in
+    /// [`select`](Self::select). `next` comes back with the error.
     pub fn replace(
         &mut self,
         next: DeviceBuffer<T>,
     ) -> Result<DeviceBuffer<T>, Refused<DeviceBuffer<T>>> {
-        let (next, end) = or_refuse(next, |next| aim_at(&mut self.raw, next))?;
+        let (next, end) = or_refuse(next, |next| set_source_buffer(&mut self.reader, next))?;
         self.end = end;
         Ok(mem::replace(&mut self.buffer, next))
     }
 
     /// Ends the kernel and returns the buffer, whether or not all of it has been read.
     ///
-    /// An error comes with the buffer too, unless the kernel's end cannot be confirmed.
+    /// # Errors
+    ///
+    /// As for [`Kernel::shutdown`](crate::Kernel::shutdown). The buffer comes back with the error,
+    /// unless the kernel's end cannot be confirmed, in which case it may still be in use.
     pub fn finish(self) -> Result<DeviceBuffer<T>, Refused<Option<DeviceBuffer<T>>>> {
-        transfer::finish(&self.raw.receiver.end.kernel, Ok(()), self.buffer)
+        transfer::finish(self.reader.kernel(), Ok(()), self.buffer)
     }
 
-    common_methods!(raw.receiver.end, raw.receiver.position);
+    common_methods!(reader.receiver.end, reader.receiver.position);
 }
 
 impl<T> io::Read for Download<T> {
@@ -117,19 +156,19 @@ impl<T> io::Read for Download<T> {
     }
 }
 
-/// The buffer is the slot itself.
+/// `fill_buf` lends the slot itself, so nothing is copied.
 impl<T> BufRead for Download<T> {
     fn fill_buf(&mut self) -> io::Result<&[u8]> {
-        Ok(self.raw.fill_buf()?)
+        Ok(self.reader.fill_buf()?)
     }
 
     fn consume(&mut self, bytes: usize) {
-        self.raw.consume(bytes);
+        self.reader.consume(bytes);
     }
 }
 
 impl<T> fmt::Debug for Download<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.raw.receiver.end.debug("Download", self.raw.receiver.position, f)
+        self.reader.receiver.end.debug("Download", self.reader.receiver.position, f)
     }
 }

@@ -1,6 +1,6 @@
 //! The awaitable forms of the services' methods.
 
-use super::pour::Pour;
+use super::slot_writer::SlotWriter;
 use crate::ends::{async_receive_methods, async_send_methods, awaitable};
 use crate::resident::{Probe, elsewhere, until};
 use crate::{
@@ -9,24 +9,35 @@ use crate::{
 };
 use bytemuck::Pod;
 
-awaitable!(Upload<T>, pour.sender.end);
-awaitable!(Feed<T>, pour.sender.end);
-awaitable!(Download<T>, raw.receiver.end);
+awaitable!(Upload<T>, writer.sender.end);
+awaitable!(Feed<T>, writer.sender.end);
+awaitable!(Download<T>, reader.receiver.end);
 awaitable!(Caller<Request, Reply>, replies);
 
-impl Pour {
+impl SlotWriter {
     fn probe_room(&self) -> Probe {
-        self.holdback.probe().unwrap_or_else(|| self.sender.end.probe_room(&self.sender.producer))
+        self.prerequisites.probe().unwrap_or_else(|| self.sender.probe_room())
+    }
+
+    fn probe_flushed(&self) -> Probe {
+        self.sender.probe_flushed()
     }
 }
 
 /// Adds `finish_async` to a transfer.
 macro_rules! finish_async {
     () => {
-        /// As [`finish`](Self::finish), on a thread of its own. Once the future has been polled, that
-        /// thread finishes the transfer even if the future is dropped, and the buffer is then freed. So
-        /// race this against nothing if you need the buffer. Before its first poll, dropping it drops
-        /// the transfer in place.
+        /// As [`finish`](Self::finish), on a thread of its own.
+        ///
+        /// Once the future has been polled, that thread finishes the transfer even if the future is
+        /// dropped, and the buffer is then freed. So if you need the buffer, do not put this under
+        /// a timeout or in a `select`. Dropping the future before its first poll drops the transfer
+        /// in place.
+        ///
+        /// # Errors
+        ///
+        /// As for `finish`, and [`Unsupported`](crate::Error::Unsupported), without the buffer, if
+        /// no thread can be started.
         pub async fn finish_async(
             self,
         ) -> Result<DeviceBuffer<T>, Refused<Option<DeviceBuffer<T>>>> {
@@ -36,16 +47,8 @@ macro_rules! finish_async {
 }
 
 impl<T: Pod> Upload<T> {
-    async_send_methods!();
+    async_send_methods!(writer);
     finish_async!();
-
-    fn probe_room(&self) -> Probe {
-        self.pour.probe_room()
-    }
-
-    fn probe_flushed(&self) -> Probe {
-        self.pour.sender.end.probe_consumed(self.pour.sender.producer.position)
-    }
 }
 
 impl<T: Pod> Download<T> {
@@ -53,23 +56,34 @@ impl<T: Pod> Download<T> {
     finish_async!();
 
     fn probe(&self) -> Probe {
-        let receiver = &self.raw.receiver;
-        self.raw.holdback.probe().unwrap_or_else(|| receiver.end.probe_message(receiver.position))
+        let receiver = &self.reader.receiver;
+        self.reader
+            .prerequisites
+            .probe()
+            .unwrap_or_else(|| receiver.end.probe_message(receiver.position))
     }
 }
 
 impl<T: Pod> Feed<T> {
     /// As [`send_some`](Self::send_some). If the future is dropped, it has taken no element.
+    ///
+    /// # Errors
+    ///
+    /// As for `send_some`, which includes [`Full`](crate::Error::Full) where waiting cannot help.
     pub async fn send_some_async(&mut self, elements: &[T]) -> Result<usize> {
-        let probe = |feed: &Self| feed.pour.probe_room();
+        let probe = |feed: &Self| feed.writer.probe_room();
         until(self, |feed, wait| feed.send_some_timeout(elements, wait), probe).await
     }
 
     /// As [`next_chunk`](Self::next_chunk). If the future is dropped, it has taken no chunk.
+    ///
+    /// # Errors
+    ///
+    /// As for `next_chunk`.
     pub async fn next_chunk_async(&mut self) -> Result<Option<Chunk<'_, T>>> {
         if let Some(position) = self.next_arrival() {
-            let probe = |feed: &Self| feed.pour.sender.end.probe_consumed(position);
-            until(self, |feed, wait| feed.pour.sender.wait_until_consumed(position, wait), probe)
+            let probe = |feed: &Self| feed.writer.sender.end.probe_consumed(position);
+            until(self, |feed, wait| feed.writer.sender.wait_until_consumed(position, wait), probe)
                 .await?;
         }
         self.next_chunk_timeout(Wait::ONE_LOOK)
@@ -83,15 +97,20 @@ impl<Request: Pod, Reply: Pod> Caller<Request, Reply> {
     ///
     /// If the future is dropped, the handler may still run, but its reply is discarded, as after a
     /// [timeout](Self::call_timeout).
+    ///
+    /// # Errors
+    ///
+    /// As for `call`.
     #[inline]
     pub async fn call_async(&mut self, request: &Request) -> Result<Reply> {
         self.check_none_unanswered()?;
         self.send_async(request).await?;
-        // The call counts as timed out until its reply is in hand, so a drop has nothing to do.
-        self.stale += 1;
+        // The call counts as given up until its reply is in hand. If the future is dropped, a later
+        // call then discards that reply, and does not take it for its own.
+        self.given_up += 1;
         let last_reply = |caller: &mut Self, wait| loop {
-            let reply = caller.discard(wait)?;
-            if caller.stale == 0 {
+            let reply = caller.recv_given_up(wait)?;
+            if caller.given_up == 0 {
                 return Ok(reply);
             }
         };
@@ -99,11 +118,19 @@ impl<Request: Pod, Reply: Pod> Caller<Request, Reply> {
     }
 
     /// As [`send`](Self::send). If the future is dropped, it has sent nothing.
+    ///
+    /// # Errors
+    ///
+    /// As for `send`, which includes [`Full`](crate::Error::Full) where waiting cannot help.
     pub async fn send_async(&mut self, request: &Request) -> Result<()> {
         until(self, |caller, wait| caller.send_timeout(request, wait), Self::probe).await
     }
 
     /// As [`recv`](Self::recv). If the future is dropped, the reply can still be received.
+    ///
+    /// # Errors
+    ///
+    /// As for `recv`, which includes [`Empty`](crate::Error::Empty) where waiting cannot help.
     pub async fn recv_async(&mut self) -> Result<Reply> {
         until(self, |caller, wait| caller.recv_timeout(wait), Self::probe).await
     }

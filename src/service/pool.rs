@@ -32,7 +32,8 @@ impl Handler {
     ///
     /// # Errors
     ///
-    /// [`Error::TooLarge`] for more blocks than can be on the GPU at once.
+    /// [`Error::TooSmall`] for no blocks, and [`Error::TooLarge`] for more than can be on the GPU
+    /// at once. Otherwise as for `stream`.
     ///
     /// # Safety
     ///
@@ -52,7 +53,7 @@ impl Handler {
         Error::at_most(what, blocks as usize, fits.saturating_sub(POOL_HELPERS))?;
         let (from, to) = (input.shape::<In>(Kind::SlotsIn)?, output.shape::<Out>(Kind::SlotsOut)?);
 
-        let (kernel, state) = self.kernel()?;
+        let (kernel, state) = self.new_kernel()?;
         let (sender, receiver) = (kernel.sender(input)?, kernel.receiver(output)?);
         let board = boards::pool(kernel.first_position(), &to);
         let board = kernel.context().buffer_for(User::Ring, &board)?;

@@ -1,17 +1,12 @@
-//! One caller for many tasks and threads.
-//!
-//! Calls join one queue, and go into the ring in that order as it has room. Whoever finds a reply hands
-//! it to its call and refills the ring: a task that is looking, a thread that waits, or the watcher. So
-//! no call depends on another's future being polled.
+//! One caller for many tasks and threads. `call_queue` says how their calls take turns.
 
+use super::call_queue::{CallQueue, Watch};
 use crate::driver::lock;
 use crate::protocol::{Region, Ring};
-use crate::resident::{Look, Waiting, is_due_to_yield, yield_now};
+use crate::resident::{is_due_to_yield, yield_now};
 use crate::{Caller, Error, Kernel, Pace, Refused, Result, Wait};
 use bytemuck::Pod;
-use std::collections::{BTreeMap, VecDeque};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
 use std::task::{Poll, Waker};
 use std::{fmt, future, mem};
 
@@ -36,49 +31,26 @@ use std::{fmt, future, mem};
 /// ```
 pub struct SharedCaller<Request, Reply>(Arc<Owner<Request, Reply>>);
 
-/// The clones' share. The watcher only borrows the queue, so the kernel never ends on its thread.
+/// What the clones share. The watcher thread can hold the queue for a moment, so dropping this
+/// takes the caller out of it. Otherwise the kernel could end on that thread, and hold up every
+/// future.
 struct Owner<Request, Reply> {
-    queue: Arc<Mutex<Queue<Request, Reply>>>,
+    queue: Arc<Mutex<CallQueue<Request, Reply>>>,
     replies: Ring<Region>,
     pace: Pace,
     /// Owns the memory that `replies` points to.
     kernel: Kernel,
 }
 
-struct Queue<Request, Reply> {
-    /// `None` once every clone has been dropped.
-    caller: Option<Caller<Request, Reply>>,
-    next_number: u64,
-    /// The requests that wait for room, and the calls in the ring, by their numbers.
-    unsent: BTreeMap<u64, Request>,
-    sent: VecDeque<u64>,
-    /// The calls that somebody waits for. The replies to others are discarded.
-    calls: BTreeMap<u64, Progress<Reply>>,
-    /// Keeps the watcher looking.
-    watch: Option<Arc<Watch<Request, Reply>>>,
-}
-
-enum Progress<Reply> {
-    Waiting(Option<Waker>),
-    Ended(Result<Reply>),
-}
-
-/// What the watcher has of a queue.
-struct Watch<Request, Reply> {
-    queue: Weak<Mutex<Queue<Request, Reply>>>,
-    replies: Ring<Region>,
-    /// The position of the next reply, as of its last look. Only the watcher uses it.
-    position: AtomicU64,
-}
-
 /// One call's place in the queue. Dropping it gives the call up.
 struct Ticket<'a, Request, Reply> {
     owner: &'a Owner<Request, Reply>,
     number: u64,
-    /// The position of the next reply, as of its last look. Until that cell is written, nothing moves.
+    /// The position of the next reply when this call last looked. Until that cell is written the
+    /// queue cannot advance, so a poll reads only the cell, and leaves the mutex alone.
     position: u64,
     /// Whether other calls were under way when it was made.
-    has_company: bool,
+    has_other_calls: bool,
     is_in_queue: bool,
 }
 
@@ -87,7 +59,8 @@ impl<Request: Pod + Send, Reply: Pod + Send> Caller<Request, Reply> {
     ///
     /// # Errors
     ///
-    /// [`Error::Unsupported`] while a [`send`](Self::send) is unanswered.
+    /// [`Error::Unsupported`] while the reply to a [`send`](Self::send) has not been received, or
+    /// if the threads that serve futures cannot be started. The caller comes back with the error.
     #[expect(clippy::result_large_err, reason = "the caller is handed back")]
     pub fn into_shared(self) -> Result<SharedCaller<Request, Reply>, Refused<Self>> {
         if let Err(error) =
@@ -97,44 +70,42 @@ impl<Request: Pod + Send, Reply: Pod + Send> Caller<Request, Reply> {
         }
         let (replies, pace, kernel) =
             (self.replies.ring.clone(), self.replies.pace, self.kernel().clone());
-        let queue = Queue {
-            caller: Some(self),
-            next_number: 0,
-            unsent: BTreeMap::new(),
-            sent: VecDeque::new(),
-            calls: BTreeMap::new(),
-            watch: None,
-        };
-        Ok(SharedCaller(Arc::new(Owner {
-            queue: Arc::new(Mutex::new(queue)),
-            replies,
-            pace,
-            kernel,
-        })))
+        let queue = Arc::new(Mutex::new(CallQueue::new(self)));
+        Ok(SharedCaller(Arc::new(Owner { queue, replies, pace, kernel })))
     }
 }
 
 impl<Request: Pod + Send, Reply: Pod + Send> SharedCaller<Request, Reply> {
-    /// Sends a request when its turn has come, and waits for its reply.
+    /// Sends a request when its turn has come, and waits for its reply. There is no `try_call`,
+    /// because a call always waits for its reply.
     ///
     /// # Errors
     ///
-    /// The kernel's fault, stop or end.
+    /// [Those of any receiver](crate::Receiver#errors). A full ring is no error: the call waits for
+    /// room.
     pub fn call(&self, request: &Request) -> Result<Reply> {
         self.call_timeout(request, Wait::FOREVER)
     }
 
-    /// As [`call`](Self::call), or [`Error::Timeout`]. A request that was not yet in the ring by then is
-    /// never sent. Otherwise the handler may still run, but its reply is discarded.
+    /// As [`call`](Self::call), with a limit on the wait.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Timeout`] when the time is up. A request that was not yet in the ring is then never
+    /// sent. One that was may still run, but its reply is discarded. Otherwise as for `call`.
     pub fn call_timeout(&self, request: &Request, wait: impl Into<Wait>) -> Result<Reply> {
         Ticket::new(&self.0, request)?.wait(wait.into())
     }
 
     /// As [`call`](Self::call). Dropping the future is the same as a [timeout](Self::call_timeout).
+    ///
+    /// # Errors
+    ///
+    /// As for `call`.
     pub async fn call_async(&self, request: &Request) -> Result<Reply> {
         let mut ticket = Ticket::new(&self.0, request)?;
         // Other tasks get their requests in before this one looks for its reply.
-        if is_due_to_yield() || ticket.has_company {
+        if is_due_to_yield() || ticket.has_other_calls {
             yield_now().await;
         }
         let mut wait = Wait::BRIEF;
@@ -152,10 +123,10 @@ impl<Request: Pod + Send, Reply: Pod + Send> SharedCaller<Request, Reply> {
 }
 
 impl<Request, Reply> Owner<Request, Reply> {
-    /// Runs `step` under the mutex, and then wakes the wakers that it has made due.
+    /// Runs `step` under the mutex, and afterwards wakes the wakers that it has added to its list.
     fn with_queue<R>(
         &self,
-        step: impl FnOnce(&mut Queue<Request, Reply>, &mut Vec<Waker>) -> R,
+        step: impl FnOnce(&mut CallQueue<Request, Reply>, &mut Vec<Waker>) -> R,
     ) -> R {
         let mut due = Vec::new();
         let result = step(&mut lock(&self.queue), &mut due);
@@ -167,16 +138,18 @@ impl<Request, Reply> Owner<Request, Reply> {
 impl<'a, Request: Pod + Send, Reply: Pod + Send> Ticket<'a, Request, Reply> {
     fn new(owner: &'a Owner<Request, Reply>, request: &Request) -> Result<Self> {
         owner.kernel.check()?;
-        let (ticket, moved) = owner.with_queue(|queue, due| {
-            let (number, has_company) = (queue.next_number, !queue.calls.is_empty());
-            queue.next_number += 1;
-            queue.unsent.insert(number, *request);
-            queue.calls.insert(number, Progress::Waiting(None));
-            // Before anything is received, so that this call's own reply cannot be passed over.
+        let (ticket, advanced) = owner.with_queue(|queue, due| {
+            let has_other_calls = queue.has_calls();
+            let number = queue.add(*request);
+            // Read before `advance`, which may receive this call's reply. A poll of any later
+            // position could wait for ever.
             let position = queue.position();
-            (Self { owner, number, position, has_company, is_in_queue: true }, queue.advance(due))
+            (
+                Self { owner, number, position, has_other_calls, is_in_queue: true },
+                queue.advance(due),
+            )
         });
-        moved.map(|()| ticket)
+        advanced.map(|()| ticket)
     }
 
     #[inline]
@@ -192,127 +165,42 @@ impl<'a, Request: Pod + Send, Reply: Pod + Send> Ticket<'a, Request, Reply> {
                     return Ok(None);
                 }
                 owner.with_queue(|queue, due| {
-                    let moved = queue.advance(due);
+                    let advanced = queue.advance(due);
                     self.position = queue.position();
-                    self.take(queue).or(moved.err().map(Err)).transpose()
+                    self.take(queue).or(advanced.err().map(Err)).transpose()
                 })
             },
         )
     }
 
-    /// Leaves `waker` with the call, unless that has ended.
+    /// Has `waker` woken when the call ends, or returns the outcome if it has ended already.
     fn sleep(&mut self, waker: &Waker) -> Poll<Result<Reply>> {
-        let (owner, mut progress) = (self.owner, Progress::Waiting(Some(waker.clone())));
+        // Declared before the guard, so that a waker is never dropped while the mutex is held.
+        let (owner, mut waker) = (self.owner, Some(waker.clone()));
         let mut queue = lock(&owner.queue);
         if let Some(outcome) = self.take(&mut queue) {
             return Poll::Ready(outcome);
         }
-        // The waker that this replaces is dropped after the mutex is released.
-        mem::swap(queue.calls.get_mut(&self.number).expect("it is in the queue"), &mut progress);
-        // A new watch, so that the watcher is as eager as it is for any new wait.
-        let (replies, position) = (owner.replies.clone(), AtomicU64::new(queue.position()));
-        let watch = Arc::new(Watch { queue: Arc::downgrade(&owner.queue), replies, position });
-        // If this fails, the other calls still depend on the old one.
+        queue.swap_waker(self.number, &mut waker);
+        // The watcher polls less often as a wait gets older. A new watch has it start afresh for
+        // this call.
+        let watch = Arc::new(Watch::new(&owner.queue, owner.replies.clone(), queue.position()));
+        // The old watch is replaced only on success, since the other calls depend on it.
         owner.kernel.watch(&watch, owner.pace)?;
         queue.watch = Some(watch);
         Poll::Pending
     }
-}
 
-impl<Request, Reply> Ticket<'_, Request, Reply> {
-    /// Takes the call out of the queue, if it has ended.
-    fn take(&mut self, queue: &mut Queue<Request, Reply>) -> Option<Result<Reply>> {
-        let has_ended = matches!(queue.calls.get(&self.number), Some(Progress::Ended(_)));
-        match has_ended.then(|| self.leave(queue))?? {
-            Progress::Ended(outcome) => Some(outcome),
-            Progress::Waiting(_) => None,
-        }
-    }
-
-    fn leave(&mut self, queue: &mut Queue<Request, Reply>) -> Option<Progress<Reply>> {
-        self.is_in_queue = false;
-        queue.unsent.remove(&self.number);
-        let progress = queue.calls.remove(&self.number);
-        queue.watch.take_if(|_| queue.calls.is_empty());
-        progress
+    /// Takes the call out of the queue and returns its outcome, if it has ended.
+    fn take(&mut self, queue: &mut CallQueue<Request, Reply>) -> Option<Result<Reply>> {
+        queue.take_outcome(self.number).inspect(|_| self.is_in_queue = false)
     }
 }
 
 impl<Request, Reply> Drop for Ticket<'_, Request, Reply> {
     fn drop(&mut self) {
         if self.is_in_queue && self.owner.kernel.check_process().is_ok() {
-            self.owner.with_queue(|queue, _| self.leave(queue));
-        }
-    }
-}
-
-impl<Request: Pod, Reply: Pod> Queue<Request, Reply> {
-    fn position(&self) -> u64 {
-        self.caller.as_ref().map_or(0, |caller| caller.answered)
-    }
-
-    /// Hands out the replies that have come, and sends the requests that then fit.
-    fn advance(&mut self, due: &mut Vec<Waker>) -> Result<()> {
-        let Some(caller) = &mut self.caller else { return Ok(()) };
-        while let Some(&number) = self.sent.front() {
-            let reply = match caller.recv_timeout(Wait::ONE_LOOK) {
-                Err(Error::Timeout { .. }) => break,
-                reply => reply?,
-            };
-            self.sent.pop_front();
-            self.calls.entry(number).and_modify(|call| call.end(Ok(reply), due));
-        }
-        while let Some(oldest) = self.unsent.first_entry() {
-            match caller.send_timeout(oldest.get(), Wait::ONE_LOOK) {
-                Err(Error::Full | Error::Timeout { .. }) => break,
-                sent => sent?,
-            }
-            self.sent.push_back(oldest.remove_entry().0);
-        }
-        Ok(())
-    }
-
-    /// Wakes every call that sleeps, and with an `error` ends them.
-    fn wake_all(&mut self, error: Option<Error>, due: &mut Vec<Waker>) {
-        for call in self.calls.values_mut() {
-            match (&mut *call, &error) {
-                (Progress::Waiting(Some(_)), Some(error)) => call.end(Err(error.clone()), due),
-                (Progress::Waiting(waker), None) => due.extend(waker.take()),
-                _ => {}
-            }
-        }
-    }
-}
-
-impl<Reply> Progress<Reply> {
-    fn end(&mut self, outcome: Result<Reply>, due: &mut Vec<Waker>) {
-        if let Self::Waiting(waker) = mem::replace(self, Self::Ended(outcome)) {
-            due.extend(waker);
-        }
-    }
-}
-
-impl<Request: Pod + Send, Reply: Pod + Send> Waiting for Watch<Request, Reply> {
-    fn look(&self, due: &mut Vec<Waker>) -> Look {
-        if self.replies.is_cell_untouched(self.position.load(Relaxed)) {
-            return Look::Nothing;
-        }
-        let Some(queue) = self.queue.upgrade() else { return Look::Done };
-        let queue = &mut *lock(&queue);
-        if let Err(error) = queue.advance(due) {
-            queue.wake_all(Some(error), due);
-            return Look::Done;
-        }
-        self.position.store(queue.position(), Relaxed);
-        if queue.sent.is_empty() && queue.unsent.is_empty() { Look::Done } else { Look::Progress }
-    }
-
-    fn give_up(&self, error: Option<Error>, due: &mut Vec<Waker>) {
-        if let Some(queue) = self.queue.upgrade() {
-            let queue = &mut *lock(&queue);
-            // The kernel may have answered between the last look and its end.
-            let _ = queue.advance(due);
-            queue.wake_all(error, due);
+            self.owner.with_queue(|queue, _| queue.remove(self.number));
         }
     }
 }

@@ -11,17 +11,17 @@ const BYTES_TO_REPAY_RINGS: usize = 128 << 20;
 
 /// A context's cache: one copier for each direction, so that an upload and a download can overlap.
 #[derive(Default)]
-struct Kept {
-    up: Mutex<Place>,
-    down: Mutex<Place>,
+struct CopierCache {
+    up: Mutex<CacheEntry>,
+    down: Mutex<CacheEntry>,
 }
 
 #[derive(Default)]
-struct Place {
-    /// Absent until it is worth making, and while a call has it.
+struct CacheEntry {
+    /// `None` until the rings are worth making, and while a call is using them.
     copier: Option<Copier>,
     /// The size of all copies so far that were large enough for rings.
-    bytes: usize,
+    bytes_so_far: usize,
 }
 
 impl Context {
@@ -49,9 +49,12 @@ impl Context {
     ///
     /// # Errors
     ///
-    /// A range outside the buffer, or a buffer of another context, is refused with nothing copied.
-    /// After any other error, part of the range may have been written. If the driver fails so badly
-    /// that it cannot say whether its copy has ended, the rest may still be.
+    /// [`Error::OutOfBounds`] for a range outside the buffer, and [`Error::Unsupported`] for a
+    /// buffer of another context. Nothing is copied then.
+    ///
+    /// Otherwise as for [`Copier::upload`], and part of the range may have been written. If the
+    /// driver fails so badly that it cannot say whether its copy has ended, it may go on to write
+    /// the rest.
     pub fn upload_slice<T: Pod>(
         &self,
         from: &[T],
@@ -65,10 +68,14 @@ impl Context {
     }
 
     /// Fills `to` from element `offset` of `from`. It works as [`upload_slice`](Self::upload_slice)
-    /// does, and has the same errors.
+    /// does, with rings of its own.
     ///
     /// If the driver fails so badly that it cannot say whether its copy is still writing `to`, the
     /// process aborts, as in [`Stream::scope`](crate::Stream::scope).
+    ///
+    /// # Errors
+    ///
+    /// As for `upload_slice`.
     pub fn download_slice<T: Pod>(
         &self,
         from: &DeviceBuffer<T>,
@@ -93,17 +100,20 @@ impl Context {
 
     /// A copier for `slice`, unless the driver is faster.
     fn take_copier(&self, direction: Direction, slice: &[u8]) -> Result<Option<Copier>> {
-        // In a forked child this returns or fails, before a lock that a lost thread may hold.
+        // A forked child returns or fails here. It must not reach the lock, which may be held by a
+        // thread that exists only in the parent.
         if direction.suits_driver(self, slice)? {
             return Ok(None);
         }
-        let mut place = lock(self.place(direction));
-        let was_repaid = place.bytes >= BYTES_TO_REPAY_RINGS;
-        place.bytes = place.bytes.saturating_add(slice.len());
-        // Only the first rings are sure to be kept. Any others must repay themselves in one call.
-        let repaying = if was_repaid { slice.len() } else { place.bytes };
-        let kept = place.copier.take_if(|copier| !copier.is_kept_off());
-        drop(place);
+        let mut entry = lock(self.cache_entry(direction));
+        let was_repaid = entry.bytes_so_far >= BYTES_TO_REPAY_RINGS;
+        entry.bytes_so_far = entry.bytes_so_far.saturating_add(slice.len());
+        // The first rings are kept, so all copies so far count towards their cost. Later ones are
+        // made while those are busy and may be dropped after this call, which alone must repay
+        // them.
+        let repaying = if was_repaid { slice.len() } else { entry.bytes_so_far };
+        let kept = entry.copier.take_if(|copier| !copier.is_kept_off());
+        drop(entry);
         Ok(kept.or_else(|| (repaying >= BYTES_TO_REPAY_RINGS).then(|| self.bare().copier())))
     }
 
@@ -118,18 +128,18 @@ impl Context {
         let mut copier = copier?;
         let result = work(&mut copier);
         // The lock is released before an extra copier is dropped, which waits for its kernel.
-        let mut place = lock(self.place(direction));
-        if place.copier.is_none() {
-            place.copier = Some(copier);
+        let mut entry = lock(self.cache_entry(direction));
+        if entry.copier.is_none() {
+            entry.copier = Some(copier);
         }
         Some(result).filter(|result| !matches!(result, Err(Error::Alloc { .. })))
     }
 
-    fn place(&self, direction: Direction) -> &Mutex<Place> {
-        let kept: &Kept = self.cache();
+    fn cache_entry(&self, direction: Direction) -> &Mutex<CacheEntry> {
+        let cache: &CopierCache = self.cache();
         match direction {
-            Direction::Up => &kept.up,
-            Direction::Down => &kept.down,
+            Direction::Up => &cache.up,
+            Direction::Down => &cache.down,
         }
     }
 }

@@ -1,12 +1,13 @@
 //! Wide calls: a block or a grid answers requests of up to 4 KiB.
 
-use super::swaps::Swaps;
+use super::handler_states::HandlerStates;
 use crate::memory::User;
 use crate::protocol::layout::WIDE_MESSAGE_BYTES;
 use crate::protocol::{Kind, Shape, boards};
 use crate::{Caller, Error, Handler, Result, ptx};
 use bytemuck::Pod;
 
+/// The layout of a wide call's ring of `count` messages. A type that does not fit fails the build.
 fn wide_shape<T>(kind: Kind, count: usize) -> Result<Shape> {
     const {
         assert!(
@@ -40,6 +41,10 @@ impl Handler {
     /// unsafe { handler.wide_calls::<[u8; 4097], u32>(4) };
     /// ```
     ///
+    /// # Errors
+    ///
+    /// As for [`calls`](Self::calls).
+    ///
     /// # Safety
     ///
     /// As for [`calls`](Self::calls), which covers the setup hook too.
@@ -57,7 +62,8 @@ impl Handler {
     ///
     /// # Errors
     ///
-    /// [`Error::TooLarge`] for more blocks than the context has multiprocessors.
+    /// [`Error::TooSmall`] for no blocks, and [`Error::TooLarge`] for more than the context has
+    /// multiprocessors. Otherwise as for `wide_calls`.
     ///
     /// # Safety
     ///
@@ -75,14 +81,14 @@ impl Handler {
         let entry = if blocks == 1 { ptx::WIDE_ENTRY } else { ptx::GRID_ENTRY };
         let function = self.call_loop::<Request, Reply>(entry, ptx::WIDE_SIZES)?;
 
-        let (kernel, state) = self.kernel()?;
+        let (kernel, state) = self.new_kernel()?;
         let (requests, replies) = (kernel.attach(requests)?, kernel.attach(replies)?);
         let board = context.buffer_for(User::Ring, &boards::wide(&requests.ring.shape, state))?;
         let args = (requests.handle, replies.handle, board.view().address());
         kernel.keep(board);
         // SAFETY: these are the loop's parameters and launch shape; the handler is the caller's.
         unsafe { kernel.prepare(&function, self.grid(blocks, self.threads), args) }?;
-        let swaps = Swaps::new(self.state.as_ref().map(|state| state.1.clone()));
-        Ok(Caller::new(requests, replies, Some(swaps)))
+        let states = HandlerStates::new(self.state.as_ref().map(|state| state.1.clone()));
+        Ok(Caller::new(requests, replies, Some(states)))
     }
 }
