@@ -91,6 +91,7 @@ impl SlotReader {
     /// bring, so the kernel has finished with the old source when this returns.
     pub fn set_source(&mut self, source: Range<u64>) -> Result<()> {
         self.progress.orders.order_no_more();
+        self.progress.orders.error_at_end = Error::Disconnected;
         loop {
             match self.find(usize::MAX, Wait::FOREVER) {
                 Ok(()) => {

@@ -22,7 +22,7 @@ const fn asker(entry: &'static str) -> Code {
     Code("library", &["tests/suite/device/askers.ptx"], entry)
 }
 
-/// Stands where `src/ends/server.rs` does.
+/// Stands where `src/ends/call_table.rs` does.
 struct Server {
     kernel: Rc<Kernel>,
     cells: Cells<Buffer>,

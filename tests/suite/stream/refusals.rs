@@ -17,6 +17,7 @@ pub fn cases() -> Vec<Case> {
         a_bad_message_or_batch_sends_nothing,
         nothing_is_written_past_the_buffer,
         nothing_is_read_past_the_buffer,
+        a_refused_select_can_be_made_again,
         a_buffer_of_another_context_comes_back,
         a_corrupt_stamp_is_an_error,
         a_corrupt_head_is_an_error,
@@ -231,5 +232,21 @@ fn a_corrupt_head_is_an_error(rig: &Rig) -> Outcome {
         assert_eq!(sender.send(&[4]), Err(Error::Corrupt { what: "head", value }));
         assert_eq!(sender.counters().messages, 4);
     }
+    Ok(())
+}
+
+fn a_refused_select_can_be_made_again(rig: &Rig) -> Outcome {
+    let gpu = rig.gpu();
+    let mut download = gpu.download(gpu.buffer(&[1u8, 2, 3, 4])?, Slots { count: 1, len: 1 })?;
+    assert_eq!(*download.recv()?, [1]);
+    // Reading what has come leaves an order that the kernel cannot fill.
+    let refused = gpu.while_parked(|| {
+        while download.try_recv().is_ok() {}
+        download.select(0..)
+    })?;
+    assert!(matches!(refused, Err(Error::WouldDeadlock { .. })), "{refused:?}");
+    download.select(3..)?;
+    assert_eq!(*download.recv()?, [4]);
+    assert_eq!(download.recv().err(), Some(Error::Disconnected));
     Ok(())
 }
