@@ -139,7 +139,7 @@ impl Context {
     ///
     /// `image` is text that ends in a NUL, or a well-formed binary.
     unsafe fn load_image(&self, image: &[u8], sources: &[&str]) -> Result<CUmodule> {
-        self.if_quiet(|| {
+        self.if_gate_open(|| {
             // SAFETY: the caller vouches for the image.
             let raw = unsafe { self.load_with_log(image.as_ptr().cast()) }?;
             for name in sources.iter().flat_map(|ptx| operands(ptx, ".entry")) {

@@ -32,7 +32,7 @@ pub(super) struct Shared {
     /// The crate's own kernels. Raw, because a `Module` would keep its own context alive.
     pub built_in: Mutex<Option<CUmodule>>,
     /// For the crate's own short copies, which must not wait for the default stream.
-    pub chores: Mutex<Option<CUstream>>,
+    pub copy_stream: Mutex<Option<CUstream>>,
     /// Weak, because what is in it holds this.
     pub cache: Mutex<Weak<Cache>>,
 }
@@ -151,7 +151,7 @@ impl Driver {
             origin: Some(origin),
             family,
             built_in: Mutex::default(),
-            chores: Mutex::default(),
+            copy_stream: Mutex::default(),
             cache: Mutex::default(),
         }))
     }
@@ -236,8 +236,8 @@ impl Drop for Shared {
         if current.driver.check_process().is_err() {
             return mem::forget(origin);
         }
-        let (module, stream) = (lock(&self.built_in).take(), lock(&self.chores).take());
-        self.current.driver.when_quiet(Reach::Family(self.family), move || {
+        let (module, stream) = (lock(&self.built_in).take(), lock(&self.copy_stream).take());
+        self.current.driver.when_gate_opens(Reach::Family(self.family), move || {
             let reserved = current.driver.0.reserve.take_all_of(current.raw);
             // SAFETY: every handle into the context held `self`, so none is left to use these.
             let _ = unsafe {

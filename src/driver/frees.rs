@@ -27,7 +27,8 @@ impl<F: FnOnce()> Drop for RunOnDrop<F> {
 
 impl State {
     fn is_due(&self, free: &Free) -> bool {
-        !self.is_held(free.reach) && free.spare.is_none_or(|(_, family)| !self.is_occupied(family))
+        !self.is_gate_closed(free.reach)
+            && free.spare.is_none_or(|(_, family)| !self.is_any_on_gpu(family))
     }
 }
 
@@ -62,13 +63,13 @@ impl Gate {
 
 impl Driver {
     /// Runs `free` now, or once no kernel within `reach` holds the gate. Never, in a forked child.
-    pub(crate) fn when_quiet(&self, reach: Reach, free: impl FnOnce() + Send + 'static) {
-        self.drop_when_quiet(reach, RunOnDrop(Some(free)), None);
+    pub(crate) fn when_gate_opens(&self, reach: Reach, free: impl FnOnce() + Send + 'static) {
+        self.drop_when_gate_opens(reach, RunOnDrop(Some(free)), None);
     }
 
-    /// As [`when_quiet`](Self::when_quiet), for a value that [`reclaim`](Self::reclaim) can take
+    /// As [`when_gate_opens`](Self::when_gate_opens), for a value that [`reclaim`](Self::reclaim) can take
     /// back until then. With its size and family in `spare`, it may be kept as a spare.
-    pub(crate) fn drop_when_quiet(
+    pub(crate) fn drop_when_gate_opens(
         &self,
         reach: Reach,
         value: impl Any + Send,
@@ -81,7 +82,7 @@ impl Driver {
         let spare = spare.map(|(bytes, family)| (bytes.max(LEAST_SPARE_BYTES), family));
         gate.release_ended();
         // Under a hold the list may be long, and the release of the hold goes through it.
-        if !self.is_held(reach) {
+        if !self.is_gate_closed(reach) {
             gate.make_due_frees();
         }
         gate.make_or_put_off(Free { reach, spare, value: Box::new(value) });

@@ -1,8 +1,8 @@
 //! Gets this crate's frees, module loads and new streams past its own kernels.
 //!
-//! The driver makes those calls wait for every running kernel. A kernel that parks is a [`Tenant`],
+//! The driver makes those calls wait for every running kernel. A kernel that parks is a [`Parkable`],
 //! which is asked to leave for as long as such a call lasts. Beside one that does not park, the call
-//! would be a deadlock. So that kernel takes a [`Hold`]: until it ends, frees are put off and loads
+//! would be a deadlock. So that kernel takes a [`GateHold`]: until it ends, frees are put off and loads
 //! are refused. Taking a hold waits for the calls that have already begun.
 
 use super::fork::Process;
@@ -23,7 +23,7 @@ pub(crate) enum Reach {
 }
 
 /// A kernel that parks. Its methods are called under the gate's lock, so they must not block.
-pub(crate) trait Tenant: Send {
+pub(crate) trait Parkable: Send {
     fn ask_to_leave(&self, is_asked: bool);
     fn is_on_gpu(&self) -> bool;
 }
@@ -46,7 +46,7 @@ pub(super) struct Gate {
 #[derive(Default)]
 pub(super) struct State {
     holders: Vec<Holder>,
-    tenants: Vec<Lodger>,
+    parkables: Vec<ParkableEntry>,
     pub put_off: Vec<Free>,
     /// The calls that are inside the driver now.
     calls: Vec<(u64, Reach, ThreadId)>,
@@ -62,10 +62,10 @@ struct Holder {
     stream: Option<Stream>,
 }
 
-struct Lodger {
+struct ParkableEntry {
     id: u64,
     family: CUcontext,
-    tenant: Box<dyn Tenant>,
+    kernel: Box<dyn Parkable>,
 }
 
 impl Reach {
@@ -78,7 +78,7 @@ impl Reach {
 }
 
 impl State {
-    pub fn is_held(&self, reach: Reach) -> bool {
+    pub fn is_gate_closed(&self, reach: Reach) -> bool {
         // A holder that waits for this thread's outer call launches nothing until that has ended.
         let is_behind_own = |holder: &Holder| {
             holder.waiter.is_some()
@@ -96,25 +96,25 @@ impl State {
         self.holders.iter_mut().find(|holder| holder.id == id)
     }
 
-    /// Whether a tenant of `family` is on the GPU.
-    pub fn is_occupied(&self, family: CUcontext) -> bool {
-        self.tenants.iter().any(|lodger| lodger.family == family && lodger.tenant.is_on_gpu())
+    /// Whether a kernel of `family` is on the GPU.
+    pub fn is_any_on_gpu(&self, family: CUcontext) -> bool {
+        self.parkables.iter().any(|entry| entry.family == family && entry.kernel.is_on_gpu())
     }
 
     /// Admits a call, unless it would wait for a holder.
     pub fn admit<'a>(&mut self, gate: &'a Gate, reach: Reach) -> Option<Admitted<'a>> {
-        if self.is_held(reach) {
+        if self.is_gate_closed(reach) {
             return None;
         }
         let id = self.next_id();
         self.calls.push((id, reach, thread::current().id()));
-        self.tell_tenants();
+        self.tell_parkables();
         Some(Admitted { gate, id })
     }
 
-    fn tell_tenants(&self) {
-        for Lodger { family, tenant, .. } in &self.tenants {
-            tenant.ask_to_leave(self.calls_on(*family).next().is_some());
+    fn tell_parkables(&self) {
+        for ParkableEntry { family, kernel, .. } in &self.parkables {
+            kernel.ask_to_leave(self.calls_on(*family).next().is_some());
         }
     }
 
@@ -136,7 +136,7 @@ impl Drop for Admitted<'_> {
         }
         let mut state = lock(&self.gate.state);
         state.calls.retain(|call| call.0 != self.id);
-        state.tell_tenants();
+        state.tell_parkables();
         self.gate.changed.notify_all();
     }
 }
@@ -174,26 +174,30 @@ impl Gate {
 
 impl Driver {
     /// Runs `work`, unless a kernel within `reach` holds the gate.
-    pub(crate) fn if_quiet<R>(&self, reach: Reach, work: impl FnOnce() -> Result<R>) -> Result<R> {
+    pub(crate) fn if_gate_open<R>(
+        &self,
+        reach: Reach,
+        work: impl FnOnce() -> Result<R>,
+    ) -> Result<R> {
         self.check_process()?;
         self.0.gate.release_ended();
         self.0.gate.admit(reach).ok_or(Error::WouldDeadlock).and_then(|_admitted| work())
     }
 
     /// Whether a kernel within `reach` holds the gate.
-    pub(crate) fn is_held(&self, reach: Reach) -> bool {
-        self.check_process().is_ok() && lock(&self.0.gate.state).is_held(reach)
+    pub(crate) fn is_gate_closed(&self, reach: Reach) -> bool {
+        self.check_process().is_ok() && lock(&self.0.gate.state).is_gate_closed(reach)
     }
 }
 
 impl Context {
     /// Runs `work`, unless a kernel of this context holds the gate.
-    pub(crate) fn if_quiet<R>(&self, work: impl FnOnce() -> Result<R>) -> Result<R> {
-        self.driver().if_quiet(self.reach(), work)
+    pub(crate) fn if_gate_open<R>(&self, work: impl FnOnce() -> Result<R>) -> Result<R> {
+        self.driver().if_gate_open(self.reach(), work)
     }
 
     /// Closes the gate for a kernel that is about to be launched.
-    pub(crate) fn hold(&self) -> Hold {
+    pub(crate) fn close_gate(&self) -> GateHold {
         let (gate, family) = (&self.driver().0.gate, self.family());
         let mut state = lock(&gate.state);
         let id = state.next_id();
@@ -213,26 +217,26 @@ impl Context {
         let mut state =
             gate.changed.wait_while(state, in_the_way).unwrap_or_else(PoisonError::into_inner);
         state.holder(id).into_iter().for_each(|holder| holder.waiter = None);
-        Hold { driver: self.driver().clone(), id }
+        GateHold { driver: self.driver().clone(), id }
     }
 
-    /// Has the gate ask `tenant` to leave, until the result is dropped.
-    pub(crate) fn lodge(&self, tenant: impl Tenant + 'static) -> Tenancy {
+    /// Has the gate ask `kernel` to leave, until the result is dropped.
+    pub(crate) fn add_parkable(&self, kernel: impl Parkable + 'static) -> ParkableGuard {
         let mut state = lock(&self.driver().0.gate.state);
         let id = state.next_id();
-        state.tenants.push(Lodger { id, family: self.family(), tenant: Box::new(tenant) });
-        state.tell_tenants();
-        Tenancy { driver: self.driver().clone(), id }
+        state.parkables.push(ParkableEntry { id, family: self.family(), kernel: Box::new(kernel) });
+        state.tell_parkables();
+        ParkableGuard { driver: self.driver().clone(), id }
     }
 }
 
 /// Stands for a kernel that does not park. Drop it when the kernel has ended.
-pub(crate) struct Hold {
+pub(crate) struct GateHold {
     driver: Driver,
     id: u64,
 }
 
-impl Hold {
+impl GateHold {
     /// Says that the kernel is on `stream`, so that the gate can see its end for itself.
     pub fn launched_on(&self, stream: &Stream) {
         if let Some(holder) = lock(&self.driver.0.gate.state).holder(self.id) {
@@ -241,7 +245,7 @@ impl Hold {
     }
 }
 
-impl Drop for Hold {
+impl Drop for GateHold {
     fn drop(&mut self) {
         if self.driver.check_process().is_ok() {
             self.driver.0.gate.release(self.id);
@@ -250,15 +254,15 @@ impl Drop for Hold {
 }
 
 /// Stands for a kernel that parks. Drop it when the kernel has ended.
-pub(crate) struct Tenancy {
+pub(crate) struct ParkableGuard {
     driver: Driver,
     id: u64,
 }
 
-impl Drop for Tenancy {
+impl Drop for ParkableGuard {
     fn drop(&mut self) {
         if self.driver.check_process().is_ok() {
-            lock(&self.driver.0.gate.state).tenants.retain(|lodger| lodger.id != self.id);
+            lock(&self.driver.0.gate.state).parkables.retain(|entry| entry.id != self.id);
         }
     }
 }

@@ -25,13 +25,13 @@ mod settle;
 mod stream;
 mod stream_reserve;
 mod table;
-mod tail;
+mod work_end;
 
 pub use context::Context;
 pub use device::Device;
 #[cfg(feature = "async")]
 pub(crate) use fork::Process;
-pub(crate) use gate::{Hold, Reach, Tenancy, Tenant};
+pub(crate) use gate::{GateHold, Parkable, ParkableGuard, Reach};
 pub use launch::{Args, Function, Grid};
 pub use module::Module;
 pub(crate) use ptx_text::operands;

@@ -1,6 +1,6 @@
 //! Loaded device code.
 
-use super::{lock, tail::Tail};
+use super::{lock, work_end::WorkEnd};
 use crate::sys::{self, CUdeviceptr, CUfunction, CUmodule};
 use crate::{Context, Error, Function, Result, Stream};
 use std::ffi::CString;
@@ -17,7 +17,7 @@ struct Shared {
     /// `None` for the crate's own module, which its context unloads.
     image: Option<Vec<u8>>,
     /// The streams that [`Function::launch`] has put its kernels on.
-    launched_on: Mutex<Vec<Tail>>,
+    launched_on: Mutex<Vec<WorkEnd>>,
 }
 
 impl Module {
@@ -33,10 +33,10 @@ impl Module {
 
     /// Makes the unload wait for the work on `stream`.
     pub(super) fn note_launch_on(&self, stream: &Stream) {
-        let mut tails = lock(&self.0.launched_on);
-        if !tails.iter().any(|tail| tail.is(stream.tail())) {
-            tails.retain(|tail| !tail.is_past());
-            tails.push(stream.tail().clone());
+        let mut work_ends = lock(&self.0.launched_on);
+        if !work_ends.iter().any(|work_end| work_end.is(stream.work_end())) {
+            work_ends.retain(|work_end| !work_end.is_past());
+            work_ends.push(stream.work_end().clone());
         }
     }
 
@@ -91,9 +91,9 @@ impl Drop for Shared {
     fn drop(&mut self) {
         if self.image.is_some() && self.context.driver().check_process().is_ok() {
             let (context, raw) = (self.context.clone(), self.raw);
-            let tails = mem::take(&mut *lock(&self.launched_on));
-            self.context.driver().when_quiet(context.reach(), move || {
-                if tails.iter().all(|tail| tail.wait(&context)) {
+            let work_ends = mem::take(&mut *lock(&self.launched_on));
+            self.context.driver().when_gate_opens(context.reach(), move || {
+                if work_ends.iter().all(|work_end| work_end.wait(&context)) {
                     // SAFETY: no `Function` is left, and those launches have ended. A `Kernel` keeps
                     // its function until it has.
                     let _ = unsafe { call!(context, cuModuleUnload(raw)) };

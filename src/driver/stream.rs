@@ -1,6 +1,6 @@
 //! Streams and events.
 
-use super::{Owner, lock, tail::Tail};
+use super::{Owner, lock, work_end::WorkEnd};
 use crate::sys::{self, Api, CUevent, CUresult, CUstream};
 use crate::{Context, Result};
 use std::sync::Arc;
@@ -15,7 +15,7 @@ struct Shared {
     raw: CUstream,
     /// Present when the stream is somebody else's to destroy.
     owner: Option<Owner>,
-    tail: Tail,
+    work_end: WorkEnd,
 }
 
 /// Whose blocks the GPU starts first when it has room.
@@ -58,40 +58,40 @@ impl Context {
     }
 
     fn wrap_stream(&self, raw: CUstream, owner: Option<Owner>) -> Stream {
-        Stream(Arc::new(Shared { context: self.clone(), raw, owner, tail: Tail::new(raw) }))
+        Stream(Arc::new(Shared { context: self.clone(), raw, owner, work_end: WorkEnd::new(raw) }))
     }
 
     /// The stream for the crate's own short copies.
-    pub(crate) fn chores(&self) -> Result<Stream> {
+    pub(crate) fn copy_stream(&self) -> Result<Stream> {
         // SAFETY: the stream lasts as long as this context, which the `Stream` keeps alive.
-        Ok(unsafe { self.adopt_stream(self.raw_chores()?, ()) })
+        Ok(unsafe { self.adopt_stream(self.raw_copy_stream()?, ()) })
     }
 
     /// Makes the call `name`, which queues work on that stream, and waits for the work. This adds as
     /// little as it can to the two driver calls. If either fails the work may still be running, so
     /// `settle` gets the stream before that failure is reported.
-    pub(crate) fn do_chore(
+    pub(crate) fn copy_and_wait(
         &self,
         name: &'static str,
         queue: impl FnOnce(&dyn Api, CUstream) -> CUresult,
         settle: impl FnOnce(&Stream) -> Result<()>,
     ) -> Result<()> {
-        let (driver, raw) = (self.driver(), self.raw_chores()?);
+        let (driver, raw) = (self.driver(), self.raw_copy_stream()?);
         let queue_and_wait = || {
             driver.call(name, |api| queue(api, raw))?;
             // SAFETY: the stream lasts as long as this context.
             unsafe { call!(driver, cuStreamSynchronize(raw)) }
         };
         let result = driver.relaxed(|| self.with_current(queue_and_wait))?;
-        result.inspect_err(|_| drop(self.chores().and_then(|stream| settle(&stream))))
+        result.inspect_err(|_| drop(self.copy_stream().and_then(|stream| settle(&stream))))
     }
 
-    fn raw_chores(&self) -> Result<CUstream> {
+    fn raw_copy_stream(&self) -> Result<CUstream> {
         self.driver().check_process()?;
-        let mut chores = lock(&self.0.chores);
-        match *chores {
+        let mut copy_stream = lock(&self.0.copy_stream);
+        match *copy_stream {
             Some(raw) => Ok(raw),
-            None => Ok(*chores.insert(self.raw_stream(Priority::Normal)?)),
+            None => Ok(*copy_stream.insert(self.raw_stream(Priority::Normal)?)),
         }
     }
 
@@ -174,8 +174,8 @@ impl Stream {
         self.0.raw
     }
 
-    pub(super) fn tail(&self) -> &Tail {
-        &self.0.tail
+    pub(super) fn work_end(&self) -> &WorkEnd {
+        &self.0.work_end
     }
 }
 
@@ -184,7 +184,7 @@ impl Drop for Shared {
         if self.context.driver().check_process().is_err() {
             return mem::forget(self.owner.take());
         }
-        self.tail.outlive_stream(&self.context);
+        self.work_end.outlive_stream(&self.context);
         if self.owner.is_none() {
             // SAFETY: this was the last handle.
             unsafe { self.context.retire_stream(self.raw) };

@@ -65,7 +65,7 @@ impl Context {
         let mut all = lock(&self.driver().0.reserve.0);
         let Some(index) = all.iter().position(|one| one.family == self.family()) else {
             drop(all);
-            return self.if_quiet(|| self.create_stream(priority));
+            return self.if_gate_open(|| self.create_stream(priority));
         };
         // SAFETY: only the reserve had it, and its context cannot end while that is locked.
         unsafe { self.destroy_stream(all.swap_remove(index).stream) };
@@ -78,7 +78,7 @@ impl Context {
     ///
     /// It is of this context, and is not used again.
     pub(super) unsafe fn retire_stream(&self, stream: CUstream) {
-        if self.driver().is_held(self.reach()) {
+        if self.driver().is_gate_closed(self.reach()) {
             let mut all = lock(&self.driver().0.reserve.0);
             if self.missing_from(&all) > 0 {
                 return all.push(self.reserved(stream));

@@ -15,7 +15,7 @@ struct Locked {
 }
 
 /// A server's memory, on the host and on the device.
-struct Line {
+struct ServerMemory {
     cells: Cells<Region>,
     descriptor: Region,
 }
@@ -48,9 +48,9 @@ impl Block {
         server: Handle,
         requests: &[Request],
     ) -> Result<Vec<Result<Reply, Status>>, Status> {
-        let line = self.open_line(server, size_of::<Request>(), size_of::<Reply>())?;
-        let Locked { cell, tag } = self.wait(true, || line.lock())??;
-        let (cells, stamp) = (&line.cells, join(tag, requests.len() as u32));
+        let memory = self.open_server(server, size_of::<Request>(), size_of::<Reply>())?;
+        let Locked { cell, tag } = self.wait(true, || memory.lock())??;
+        let (cells, stamp) = (&memory.cells, join(tag, requests.len() as u32));
         let start = cells.shape.cell(cell);
         for (lane, request) in (0..).zip(requests) {
             // SAFETY: this block has locked the cell, and has not stamped it yet.
@@ -61,7 +61,7 @@ impl Block {
         let mut answered = 0;
         let (Ok(status) | Err(status)) = self.wait(true, || {
             let status;
-            (status, answered) = line.look(cell, tag);
+            (status, answered) = memory.look(cell, tag);
             status
         });
         let replies = (0..requests.len() as u32).map(|lane| {
@@ -74,25 +74,30 @@ impl Block {
         if has_left {
             cells.words.store(MAP_BODY + 8 * cell, stamp | join(STAMP_LEFT as u32, 0));
         }
-        line.change_lock(cell, |_| if has_left { tag | LOCK_LEFT as u32 } else { tag });
+        memory.change_lock(cell, |_| if has_left { tag | LOCK_LEFT as u32 } else { tag });
         Ok(replies)
     }
 
-    fn open_line(&mut self, server: Handle, request: usize, reply: usize) -> Result<Line, Status> {
+    fn open_server(
+        &mut self,
+        server: Handle,
+        request: usize,
+        reply: usize,
+    ) -> Result<ServerMemory, Status> {
         let fields = region(server.0, RING_BYTES);
         self.check_type(&fields, KIND_CALLS, request)?;
         let host_reply = fields.load(RING_CAPACITY) as usize;
         self.refuse_unless(host_reply == reply, REFUSED_REPLY, host_reply, reply)?;
         let count = fields.load(RING_MASK) as usize + 1;
         let shape = CellShape { count, request, reply, first: 0 };
-        Ok(Line {
+        Ok(ServerMemory {
             cells: Cells { words: region(fields.load(RING_MAP), shape.cell(count)), shape },
             descriptor: region(server.0, RING_LOCKS + 8 * count.div_ceil(2)),
         })
     }
 }
 
-impl Line {
+impl ServerMemory {
     /// Tries each cell once.
     fn lock(&self) -> Option<Result<Locked, Status>> {
         let count = self.cells.shape.count;

@@ -6,7 +6,7 @@ use super::relay::{Relay, Relayed};
 use super::{Block, Life};
 use crate::Handle;
 use crate::protocol::layout::*;
-use crate::protocol::words::{Carry, swapping};
+use crate::protocol::words::{Carry, with_swap_flag};
 use crate::protocol::{Producer, Words};
 
 pub(super) fn stream_loop(
@@ -89,7 +89,7 @@ pub(super) fn wide_loop(
         let position = descriptor.load(RING_POSITION);
         // A tag of the other form reads as corrupt, and only means that this form has not come.
         let mut has_come = |form: &u64| requests.read_cell(*form, 0, &mut request) == Ok(true);
-        let forms = [position, swapping(position)];
+        let forms = [position, with_swap_flag(position)];
         if block.wait_for_work(|| forms.into_iter().find(&mut has_come))? != position {
             let state = requests.words.load(requests.shape.order(position) + ORDER_ADDRESS);
             board.store(BOARD_STATE, state);

@@ -40,7 +40,7 @@ use std::sync::{Arc, Mutex};
 pub struct Monitor {
     driver: Driver,
     machine: Arc<Machine>,
-    books: Arc<Mutex<Books>>,
+    records: Arc<Mutex<Records>>,
 }
 
 /// How many resources of each kind were made and not given back. The default is none.
@@ -66,7 +66,7 @@ pub struct Live {
 }
 
 #[derive(Default)]
-struct Books {
+struct Records {
     live: Live,
     calls: HashMap<&'static str, usize>,
     /// How many calls are left up to the one that fails, and its status.
@@ -78,12 +78,12 @@ struct Books {
 impl Monitor {
     /// Starts the driver, with every count at zero.
     pub fn new(loopback: Loopback) -> Self {
-        let (machine, books) =
-            (Machine::new(loopback.into_config()), Arc::<Mutex<Books>>::default());
-        let watched = Watched { table: Table(machine.clone()), books: books.clone() };
+        let (machine, records) =
+            (Machine::new(loopback.into_config()), Arc::<Mutex<Records>>::default());
+        let watched = Watched { table: Table(machine.clone()), records: records.clone() };
         let driver = Driver::new(watched).expect("a loopback always starts");
-        lock(&books).calls.clear();
-        Self { driver, machine, books }
+        lock(&records).calls.clear();
+        Self { driver, machine, records }
     }
 
     /// The driver that it watches.
@@ -93,20 +93,20 @@ impl Monitor {
 
     /// The resources that are live now. Ending a context does not excuse those made in it.
     pub fn live(&self) -> Live {
-        let (reserved, live) = (self.driver.reserved_streams(), lock(&self.books).live);
+        let (reserved, live) = (self.driver.reserved_streams(), lock(&self.records).live);
         Live { streams: live.streams.saturating_sub(reserved), ..live }
     }
 
     /// How many calls have begun.
     pub fn calls(&self) -> usize {
-        lock(&self.books).calls.values().sum()
+        lock(&self.records).calls.values().sum()
     }
 
     /// How many calls of this name have begun.
     #[track_caller]
     pub fn calls_to(&self, name: &str) -> usize {
         let name = known(name);
-        lock(&self.books).calls.get(name).copied().unwrap_or(0)
+        lock(&self.records).calls.get(name).copied().unwrap_or(0)
     }
 
     /// Fails one call with `status`: the next for an `nth` of 1, and so on. Zero fails none.
@@ -116,7 +116,7 @@ impl Monitor {
     #[track_caller]
     pub fn fail_nth(&self, nth: usize, status: CUresult) {
         check_failure(status);
-        lock(&self.books).countdown = (nth > 0).then_some((nth, status));
+        lock(&self.records).countdown = (nth > 0).then_some((nth, status));
     }
 
     /// Fails every call of this name with `status`.
@@ -124,19 +124,19 @@ impl Monitor {
     pub fn fail_every(&self, name: &str, status: CUresult) {
         check_failure(status);
         let name = known(name);
-        lock(&self.books).failing.insert(name, status);
+        lock(&self.records).failing.insert(name, status);
     }
 
     /// Fails no more calls.
     pub fn stop_failing(&self) {
-        let mut books = lock(&self.books);
-        books.countdown = None;
-        books.failing.clear();
+        let mut records = lock(&self.records);
+        records.countdown = None;
+        records.failing.clear();
     }
 
     /// The names of the calls that it has failed, oldest first.
     pub fn failed(&self) -> Vec<&'static str> {
-        lock(&self.books).failed.clone()
+        lock(&self.records).failed.clone()
     }
 
     /// Keeps kernels that are launched from now on in their queues, as a busy GPU would.
@@ -224,7 +224,7 @@ impl Live {
     }
 }
 
-impl Books {
+impl Records {
     /// Counts a call, and gives the status that it is to fail with, if any.
     fn begin(&mut self, name: &'static str) -> Option<CUresult> {
         *self.calls.entry(name).or_default() += 1;
@@ -238,7 +238,7 @@ impl Books {
 
 struct Watched {
     table: Table,
-    books: Arc<Mutex<Books>>,
+    records: Arc<Mutex<Records>>,
 }
 
 impl Watched {
@@ -246,11 +246,11 @@ impl Watched {
         if name.starts_with("cuGetError") || name == "cuThreadExchangeStreamCaptureMode" {
             return call();
         }
-        let mut books = lock(&self.books);
+        let mut records = lock(&self.records);
         let undoes =
-            name == "cuCtxPopCurrent_v2" || matches!(books.live.effect_of(name), Effect::Ends(_));
-        let failure = books.begin(name);
-        drop(books);
+            name == "cuCtxPopCurrent_v2" || matches!(records.live.effect_of(name), Effect::Ends(_));
+        let failure = records.begin(name);
+        drop(records);
         let machine = &self.table.0;
         if failure.is_some_and(CUresult::is_sticky) {
             machine.trap_every_context();
@@ -259,7 +259,7 @@ impl Watched {
             return status;
         }
         let status = machine.with_hazards(name, call);
-        match (lock(&self.books).live.effect_of(name), status) {
+        match (lock(&self.records).live.effect_of(name), status) {
             (Effect::Makes(count), CUDA_SUCCESS) => *count += 1,
             // The loopback frees in a faulted context too.
             (Effect::Ends(count), CUDA_SUCCESS | CUDA_ERROR_LAUNCH_FAILED) => *count -= 1,

@@ -49,7 +49,7 @@ impl Machine {
         let (machine, queue) = (self.clone(), job.queue);
         if state.tickets_of(queue).next().is_none() {
             let worker = thread::Builder::new().name("loopback stream".into());
-            worker.spawn(move || machine.work_off(queue)).map_err(|_| CUDA_ERROR_OUT_OF_MEMORY)?;
+            worker.spawn(move || machine.run_jobs(queue)).map_err(|_| CUDA_ERROR_OUT_OF_MEMORY)?;
         }
         job.after.extend(state.ahead_of(queue));
         job.is_held = job.is_kernel && (state.holds_launches || state.is_full && !queue.is_urgent);
@@ -70,7 +70,7 @@ impl Machine {
         self.progress.notify_all();
     }
 
-    fn work_off(&self, queue: Queue) {
+    fn run_jobs(&self, queue: Queue) {
         let (mut state, context) = (self.lock(), queue.context);
         loop {
             let Some(ticket) = state.tickets_of(queue).next() else { return };

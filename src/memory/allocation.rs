@@ -1,6 +1,6 @@
 //! Getting pinned and device memory from the driver, or from a free that was put off.
 
-use super::{claim::Claim, limit::check_room};
+use super::{limit::check_room, pinned_range::PinnedRange};
 use crate::driver::{Reach, call};
 use crate::{Context, Error, Result, sys};
 use std::ptr;
@@ -36,7 +36,7 @@ struct Block {
     place: Place,
     address: u64,
     bytes: usize,
-    claim: Option<Claim>,
+    range: Option<PinnedRange>,
 }
 
 impl Place {
@@ -63,7 +63,7 @@ impl Allocation {
         let rounded = || {
             let stepped = bytes.checked_next_multiple_of(1 << bytes.ilog2().saturating_sub(2))?;
             driver
-                .is_held(place.reach(context))
+                .is_gate_closed(place.reach(context))
                 .then(|| Block::new(context, place, stepped).ok())?
         };
         let block = match driver.reclaim(waste).or_else(rounded) {
@@ -84,7 +84,7 @@ impl Drop for Allocation {
         let Some(block) = self.block.take() else { return };
         let (driver, reach) = (block.context.driver().clone(), block.place.reach(&block.context));
         let spare = (self.user == User::Ring).then_some((block.bytes, block.context.family()));
-        driver.drop_when_quiet(reach, block, spare);
+        driver.drop_when_gate_opens(reach, block, spare);
     }
 }
 
@@ -94,7 +94,7 @@ impl Block {
         if place == Place::Device {
             // SAFETY: the pointer is to a local.
             unsafe { call!(context, cuMemAlloc_v2(&mut address, bytes)) }?;
-            return Ok(Self { context, place, address, bytes, claim: None });
+            return Ok(Self { context, place, address, bytes, range: None });
         }
         check_room(context.driver(), bytes)?;
         let flags = sys::CU_MEMHOSTALLOC_PORTABLE | sys::CU_MEMHOSTALLOC_DEVICEMAP;
@@ -102,16 +102,16 @@ impl Block {
         // SAFETY: the pointer is to a local.
         unsafe { call!(context, cuMemHostAlloc(&mut start, bytes, flags)) }?;
         address = start.expose_provenance() as u64;
-        let claim = Claim::new(context.driver(), start.addr(), bytes);
+        let range = PinnedRange::new(context.driver(), start.addr(), bytes);
         // The claim fails only if other code has freed a range under this crate. Freeing the new
         // one here could wait for kernels, so it is left.
-        Ok(Self { context, place, address, bytes, claim: Some(claim?) })
+        Ok(Self { context, place, address, bytes, range: Some(range?) })
     }
 }
 
 impl Drop for Block {
     fn drop(&mut self) {
-        self.claim = None;
+        self.range = None;
         let host = ptr::with_exposed_provenance_mut(self.address as usize);
         // SAFETY: whatever used the memory owned its `Allocation`, so nothing does any more.
         let _ = unsafe {

@@ -74,12 +74,12 @@ const DEVICE_PITCH: &str = "the device's pitch in elements";
 impl<'scope, T: Pod> DeviceTile<'scope, T> {
     /// Queues a copy of all of `from` to the device.
     pub fn copy_from(&self, from: &'scope Mapped<T>) -> Result<()> {
-        self.copy(Window::line(NonNull::from(&**from)), None, Direction::ToDevice)
+        self.copy(Window::one_row(NonNull::from(&**from)), None, Direction::ToDevice)
     }
 
     /// Queues a copy from the device that fills `to`.
     pub fn copy_to(&self, to: &'scope mut Mapped<T>) -> Result<()> {
-        self.copy(Window::line(NonNull::from(&mut **to)), None, Direction::ToHost)
+        self.copy(Window::one_row(NonNull::from(&mut **to)), None, Direction::ToHost)
     }
 
     /// Queues a 2D or 3D copy of `from` to the device.

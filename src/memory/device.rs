@@ -41,7 +41,7 @@ impl Context {
     pub(crate) fn zeros_for<T: Pod>(&self, user: User, len: usize) -> Result<DeviceBuffer<T>> {
         let buffer = self.allocate::<T>(len, user)?;
         if buffer.bytes() > 0 {
-            let (stream, address) = (self.chores()?, buffer.memory.address);
+            let (stream, address) = (self.copy_stream()?, buffer.memory.address);
             // SAFETY: the range is the new allocation, which is kept until the work has ended.
             unsafe { call!(self, cuMemsetD8Async(address, 0, buffer.bytes(), stream.as_raw())) }?;
             stream.settle_owning(buffer.share())?;
@@ -158,7 +158,7 @@ pub(crate) unsafe fn read_device<T: Pod>(
     if bytes == 0 {
         return Ok(data);
     }
-    let (stream, to) = (context.chores()?, data.as_mut_ptr().cast());
+    let (stream, to) = (context.copy_stream()?, data.as_mut_ptr().cast());
     let memory = (Elements(data), owner);
     // SAFETY: both ranges are `bytes` long, and are kept until the copy has ended.
     let queued =
@@ -178,7 +178,7 @@ impl Drop for DeviceMemory {
     fn drop(&mut self) {
         // An owner frees the memory when it is dropped, so that waits at the gate too.
         if let Some(owner) = self.owner.take() {
-            self.context.driver().drop_when_quiet(
+            self.context.driver().drop_when_gate_opens(
                 self.context.reach(),
                 (owner, self.context.clone()),
                 None,

@@ -22,7 +22,7 @@ impl<T: Pod> DeviceBuffer<T> {
     pub(crate) fn write_directly(&mut self, offset: usize, from: &[T]) -> Result<()> {
         let Some(start) = self.start_of(offset, from.len())? else { return Ok(()) };
         let copy = |to: u64, from: &[u8]| {
-            self.context().do_chore(
+            self.context().copy_and_wait(
                 "cuMemcpyHtoDAsync_v2",
                 // SAFETY: both ranges are that long. If the copy's end cannot be confirmed, it may
                 // go on reading `from`, but writes only the buffer, which is kept until then.
@@ -46,7 +46,7 @@ impl<T: Pod> DeviceBuffer<T> {
     pub(crate) fn read_directly(&self, offset: usize, to: &mut [T]) -> Result<()> {
         let Some(start) = self.start_of(offset, to.len())? else { return Ok(()) };
         let copy = |from: u64, to: &mut [u8]| {
-            self.context().do_chore(
+            self.context().copy_and_wait(
                 "cuMemcpyDtoHAsync_v2",
                 // SAFETY: both ranges are that long, and stay borrowed until the copy has ended.
                 |api, on| unsafe {

@@ -2,19 +2,19 @@
 
 mod allocation;
 mod buffer;
-mod claim;
 mod copy;
 mod device;
 mod direct;
-mod kept;
 mod limit;
 mod mapped;
 #[cfg(doctest)]
 mod misuse;
 mod pending;
 mod pinned;
+mod pinned_range;
 mod registered;
 mod scope;
+mod stable_box;
 mod view;
 mod volume;
 

@@ -1,6 +1,6 @@
 //! GPU work that owns its memory.
 
-use super::kept::Kept;
+use super::stable_box::StableBox;
 use crate::driver::Outcome;
 use crate::{Event, Refused, Result, Scope, Stream};
 use std::fmt;
@@ -25,7 +25,7 @@ use std::mem::ManuallyDrop;
 pub struct Pending<M> {
     end: Event,
     /// `None` once it has been waited for.
-    memory: Option<Kept<M>>,
+    memory: Option<StableBox<M>>,
 }
 
 impl Stream {
@@ -38,7 +38,7 @@ impl Stream {
         memory: M,
         queue: impl for<'scope> FnOnce(&'scope Scope<'scope, 'static>, &'scope mut M) -> Result<()>,
     ) -> Result<Pending<M>, Refused<M>> {
-        let memory = Kept::new(memory);
+        let memory = StableBox::new(memory);
         let end = self.enter(|scope| {
             // SAFETY: the value stays put and untouched until the work has ended, or for ever.
             queue(scope, unsafe { &mut *memory.as_ptr() })?;

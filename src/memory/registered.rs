@@ -1,6 +1,6 @@
 //! Pinning memory that the program already has.
 
-use super::{claim::Claim, kept::Kept, limit::check_room, mapped::view_of};
+use super::{limit::check_room, mapped::view_of, pinned_range::PinnedRange, stable_box::StableBox};
 use crate::driver::{Reach, call};
 use crate::{Context, Error, Mapped, Refused, Result, View, sys};
 use bytemuck::Pod;
@@ -29,7 +29,7 @@ pub struct Registered<M: Send + 'static, const WRITABLE: bool = true> {
     start: NonNull<u8>,
     len: usize,
     /// `None` once it has been taken apart.
-    parts: Option<(Registration, Kept<M>)>,
+    parts: Option<(Registration, StableBox<M>)>,
     /// The element type is read off `M`, so a subtype of it must not stand in.
     invariant: PhantomData<fn(M) -> M>,
 }
@@ -44,7 +44,7 @@ struct Registration {
     context: Context,
     address: usize,
     /// `None` for an empty range, which the driver never sees.
-    claim: Option<Claim>,
+    pinned: Option<PinnedRange>,
 }
 
 impl Registration {
@@ -55,7 +55,7 @@ impl Registration {
         let (host, bytes) = (elements.as_ptr().cast(), elements.len() * size_of::<T>());
         let (device, address) = (context.device(), elements.as_ptr().expose_provenance());
         if bytes == 0 {
-            return Ok(Self { context: context.clone(), address, claim: None });
+            return Ok(Self { context: context.clone(), address, pinned: None });
         }
         let cannot =
             |read_only| Error::CannotRegister { ordinal: device.ordinal, bytes, read_only };
@@ -65,7 +65,7 @@ impl Registration {
         let failed =
             |cause| Error::Alloc { what: "registered memory", bytes, cause: Box::new(cause) };
         check_room(context.driver(), bytes).map_err(failed)?;
-        let claim = Claim::new(context.driver(), address, bytes)?;
+        let pinned = PinnedRange::new(context.driver(), address, bytes)?;
         let register = |extra| {
             let flags = sys::CU_MEMHOSTREGISTER_PORTABLE | sys::CU_MEMHOSTREGISTER_DEVICEMAP;
             // SAFETY: the caller keeps the range allocated, and registering changes no byte of it.
@@ -91,25 +91,25 @@ impl Registration {
             }
             Err(cause) => return Err(failed(cause)),
         }
-        Ok(Self { context: context.clone(), address, claim: Some(claim) })
+        Ok(Self { context: context.clone(), address, pinned: Some(pinned) })
     }
 
     /// The driver makes this wait for every running kernel, so it is called through the gate.
     fn unregister(&mut self) -> Result<()> {
-        if self.claim.is_some() {
+        if self.pinned.is_some() {
             let host = ptr::with_exposed_provenance_mut(self.address);
             // SAFETY: the range is registered, and work that uses it would still borrow its holder.
             unsafe { call!(self.context, cuMemHostUnregister(host)) }?;
         }
-        self.claim = None;
+        self.pinned = None;
         Ok(())
     }
 
-    fn unregister_if_quiet(&mut self) -> Result<()> {
-        if self.claim.is_none() {
+    fn unregister_if_gate_open(&mut self) -> Result<()> {
+        if self.pinned.is_none() {
             return Ok(());
         }
-        self.context.driver().clone().if_quiet(Reach::EveryContext, || self.unregister())
+        self.context.driver().clone().if_gate_open(Reach::EveryContext, || self.unregister())
     }
 }
 
@@ -179,14 +179,14 @@ impl Context {
         writable: bool,
         work: impl FnOnce() -> Result<R>,
     ) -> Result<R> {
-        self.driver().if_quiet(Reach::EveryContext, || Ok(()))?;
+        self.driver().if_gate_open(Reach::EveryContext, || Ok(()))?;
         // SAFETY: they are unregistered below.
         let mut registration = unsafe { Registration::new(self, elements, writable) }?;
         let outcome = panic::catch_unwind(AssertUnwindSafe(work));
         // This cannot be put off: once the slice is freed, the driver would send copies that are
         // meant for the next owner of its addresses to the old pages.
         let unregistered = loop {
-            match registration.unregister_if_quiet() {
+            match registration.unregister_if_gate_open() {
                 Err(Error::WouldDeadlock) => thread::sleep(Duration::from_millis(1)),
                 result => break result,
             }
@@ -202,7 +202,7 @@ impl<T, M: Deref<Target = [T]> + Send, const WRITABLE: bool> Registered<M, WRITA
         owner: M,
         borrow: impl FnOnce(&mut M) -> NonNull<[T]>,
     ) -> Result<Self, Refused<M>> {
-        let owner = Kept::new(owner);
+        let owner = StableBox::new(owner);
         // SAFETY: nothing else refers to the owner, which stays put for as long as it is borrowed.
         let elements = borrow(unsafe { &mut *owner.as_ptr() });
         // SAFETY: the owner is dropped or handed back only after `unregister`.
@@ -224,7 +224,7 @@ impl<T, M: Deref<Target = [T]> + Send, const WRITABLE: bool> Registered<M, WRITA
     /// with [`Error::WouldDeadlock`].
     pub fn into_inner(mut self) -> Result<M, Refused<Self>> {
         let (mut registration, owner) = self.parts.take().expect("only this and `drop` take them");
-        match registration.unregister_if_quiet() {
+        match registration.unregister_if_gate_open() {
             Ok(()) => Ok(owner.into_inner()),
             Err(error) => {
                 self.parts = Some((registration, owner));
@@ -288,7 +288,7 @@ impl<T, M: DerefMut<Target = [T]> + Send> DerefMut for Registered<M> {
 impl<M: Send, const WRITABLE: bool> Drop for Registered<M, WRITABLE> {
     fn drop(&mut self) {
         let Some((mut registration, owner)) = self.parts.take() else { return };
-        registration.context.driver().clone().when_quiet(Reach::EveryContext, move || {
+        registration.context.driver().clone().when_gate_opens(Reach::EveryContext, move || {
             if registration.unregister().is_err() {
                 // Addresses that the driver still maps must not go to anybody else.
                 mem::forget(owner);
@@ -319,7 +319,7 @@ mod tests {
     #[test]
     fn an_owner_is_neither_returned_nor_dropped_before_its_memory_is_unpinned() -> Result<()> {
         let ((monitor, gpu), data) = (watched(), Arc::<[u8]>::from([1, 2]));
-        let (pinned, hold) = (gpu.register_read_only(data.clone())?, gpu.hold());
+        let (pinned, hold) = (gpu.register_read_only(data.clone())?, gpu.close_gate());
         let refused = pinned.into_inner().unwrap_err();
         assert_eq!((&refused.error, &refused.value[..]), (&Error::WouldDeadlock, &data[..]));
         drop(refused);
@@ -332,11 +332,11 @@ mod tests {
     #[test]
     fn a_borrowed_slice_is_never_given_back_pinned() -> Result<()> {
         let (monitor, gpu) = watched();
-        let hold = gpu.hold();
+        let hold = gpu.close_gate();
         assert_eq!(gpu.with_registered(&mut [1u8], |_| Ok(())), Err(Error::WouldDeadlock));
         drop(hold);
         let kernel = gpu.with_registered(&mut [1u8], |_| {
-            let (hold, monitor) = (gpu.hold(), monitor.clone());
+            let (hold, monitor) = (gpu.close_gate(), monitor.clone());
             Ok(thread::spawn(move || {
                 thread::sleep(Duration::from_millis(20));
                 (monitor.live().registered, drop(hold)).0

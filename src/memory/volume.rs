@@ -45,14 +45,14 @@ unsafe impl Sync for Window {}
 
 impl Window {
     /// All of `elements`, as one row.
-    pub fn line<T>(elements: NonNull<[T]>) -> Self {
+    pub fn one_row<T>(elements: NonNull<[T]>) -> Self {
         let extent = [elements.len(), 1, 1];
         Self { base: elements.cast(), whole: extent, origin: [0; 3], extent }
     }
 
     fn over<T>(elements: NonNull<[T]>, extent: [usize; 3]) -> Result<Self> {
         Error::inside("elements", 0, count(extent)?, elements.len())?;
-        Ok(Self { whole: extent, extent, ..Self::line(elements) })
+        Ok(Self { whole: extent, extent, ..Self::one_row(elements) })
     }
 
     fn part(self, origin: [usize; 3], extent: [usize; 3]) -> Self {

@@ -31,7 +31,7 @@ pub(crate) enum Carry {
 }
 
 /// A position that has the cell of `position`, and its tag with `SWAP_FLAG` flipped.
-pub(crate) fn swapping(position: u64) -> u64 {
+pub(crate) fn with_swap_flag(position: u64) -> u64 {
     position ^ SWAP_FLAG as u64
 }
 
@@ -66,7 +66,7 @@ impl<W: Words> Ring<W> {
     pub fn write_request(&self, position: u64, request: &[u8], new_state: Option<u64>) {
         let form = new_state.map_or(position, |state| {
             self.words.store(self.shape.order(position) + ORDER_ADDRESS, state);
-            swapping(position)
+            with_swap_flag(position)
         });
         self.write_cell(form, request, Carry::EarlierWrites);
     }
@@ -79,11 +79,11 @@ impl<W: Words> Ring<W> {
         let cell = self.shape.payload(position) + copy * self.shape.copy_stride;
         let (new, old) = (Shape::tag(position), Shape::tag(self.shape.lap_before(position)));
         let (words, is_short) = (self.words.clone(), message.len() <= WORD_MESSAGE_BYTES);
-        let (mut difference, mut strangeness) = (0, 0);
+        let (mut difference, mut difference_from_both) = (0, 0);
         let mut load = |k: usize| {
             let word = words.acquire(Edge::PUBLISH, cell + 8 * k);
             difference |= word ^ new;
-            strangeness |= (word ^ new).min(word ^ old);
+            difference_from_both |= (word ^ new).min(word ^ old);
             (word as u32).to_le_bytes()
         };
         let (parts, rest) = message.as_chunks_mut();
@@ -93,7 +93,7 @@ impl<W: Words> Ring<W> {
         }
         // A short cell is polled, so it gets one comparison that no poll mispredicts. A long one is
         // usually whole when it is read, so its tags are looked at again only if it is not.
-        if (if is_short { strangeness } else { difference }) >> 32 != 0 {
+        if (if is_short { difference_from_both } else { difference }) >> 32 != 0 {
             let mut all = (0..message.len().div_ceil(4)).map(|k| words.load(cell + 8 * k));
             if let Some(value) = all.find(|word| ![new, old].contains(&(word >> 32 << 32))) {
                 return Err(Error::Corrupt { what: "tag", value });

@@ -39,7 +39,7 @@ impl Context {
     /// [`Error::WouldDeadlock`](crate::Error::WouldDeadlock) beside a kernel that does not park. A
     /// wait inside `work` for a kernel that is kept off gives the same.
     pub fn while_parked<R>(&self, work: impl FnOnce() -> R) -> Result<R> {
-        self.if_quiet(|| {
+        self.if_gate_open(|| {
             let mut kernels = Roster::of(self).kernels();
             let is_own = |kernel: Arc<Shared>| kernel.stream.context().family() == self.family();
             kernels.retain(|kernel| kernel.upgrade().is_some_and(is_own));
@@ -65,7 +65,7 @@ impl KeptOff {
     fn new(kernels: Vec<Weak<Shared>>) -> Self {
         for kernel in kernels.iter().filter_map(Weak::upgrade) {
             let mut inner = lock(&kernel.inner);
-            inner.keepers.push(thread::current().id());
+            inner.kept_off_by.push(thread::current().id());
             kernel.supervisor.keep_off(&mut inner.launches, true);
         }
         Self { kernels, outer_keeper: KEEPER.replace(Some(thread::current().id())) }
@@ -80,9 +80,9 @@ impl Drop for KeptOff {
             kernels.filter(|kernel| kernel.stream.context().driver().check_process().is_ok())
         {
             let inner = &mut *lock(&kernel.inner);
-            let own = inner.keepers.iter().position(|&keeper| keeper == thread::current().id());
-            own.map(|index| inner.keepers.swap_remove(index));
-            kernel.supervisor.keep_off(&mut inner.launches, !inner.keepers.is_empty());
+            let own = inner.kept_off_by.iter().position(|&keeper| keeper == thread::current().id());
+            own.map(|index| inner.kept_off_by.swap_remove(index));
+            kernel.supervisor.keep_off(&mut inner.launches, !inner.kept_off_by.is_empty());
         }
     }
 }

@@ -49,7 +49,7 @@ use std::{fmt, mem};
 pub struct Kernel(pub(super) Arc<Handles>);
 
 /// Fails once a wait is wanted no longer.
-pub(super) type GoOn<'a> = &'a dyn Fn() -> Result<()>;
+pub(super) type CheckWanted<'a> = &'a dyn Fn() -> Result<()>;
 
 impl Context {
     /// A kernel with no rings and no function yet. See [`Kernel`].
@@ -74,7 +74,7 @@ impl Context {
             born: Instant::now(),
             next_query: AtomicU64::new(0),
             inner: Mutex::new(Inner {
-                _tenancy: parks.then(|| self.lodge(shared.clone())),
+                _gate_entry: parks.then(|| self.add_parkable(shared.clone())),
                 kept: vec![Box::new((words, descriptor))],
                 ..Inner::default()
             }),
@@ -120,12 +120,12 @@ impl Kernel {
         self.join_while(wait.into(), &|| Ok(()))
     }
 
-    /// As [`join`](Self::join), but also ends with the first error of `go_on`.
-    pub(super) fn join_while(&self, wait: Wait, go_on: GoOn<'_>) -> Result<()> {
+    /// As [`join`](Self::join), but also ends with the first error of `check_wanted`.
+    pub(super) fn join_while(&self, wait: Wait, check_wanted: CheckWanted<'_>) -> Result<()> {
         self.check_process()?;
         let (supervisor, mut kernel) = (&self.0.supervisor, State::Unlaunched);
         let mut has_joined = || {
-            go_on()?;
+            check_wanted()?;
             let has_left;
             (kernel, has_left) = self.0.observe_and_free();
             let launches = &mut self.lock()?.launches;
@@ -142,7 +142,11 @@ impl Kernel {
         };
         let outcome = wait.until(|| match has_joined() {
             Ok(true) => Some(self.lock().and_then(|inner| self.check_read(&inner.inbound))),
-            Ok(false) => self.lock().and_then(|mut inner| inner.help_on(supervisor)).err().map(Err),
+            Ok(false) => self
+                .lock()
+                .and_then(|mut inner| inner.launch_owed_and_check(supervisor))
+                .err()
+                .map(Err),
             Err(error) => Some(Err(error)),
         });
         outcome.unwrap_or(Err(Error::Timeout { kernel }))
@@ -155,11 +159,11 @@ impl Kernel {
         self.shutdown_while(wait.into(), &|| Ok(()))
     }
 
-    /// As [`shutdown`](Self::shutdown), but also ends with the first error of `go_on`.
-    pub(super) fn shutdown_while(&self, wait: Wait, go_on: GoOn<'_>) -> Result<()> {
+    /// As [`shutdown`](Self::shutdown), but also ends with the first error of `check_wanted`.
+    pub(super) fn shutdown_while(&self, wait: Wait, check_wanted: CheckWanted<'_>) -> Result<()> {
         let (wait, inbound) = (wait.started(), self.lock()?.inbound.clone());
         if self.0.supervisor.host.is_stopped() {
-            self.join_while(wait, go_on)?;
+            self.join_while(wait, check_wanted)?;
         }
         let is_drained = || {
             // In this order, since a ring that has been given up moves no more.
@@ -168,11 +172,11 @@ impl Kernel {
             }
             // And in this, so that a shutdown that is given up with messages unread stops nothing.
             let has_backlog = inbound.iter().any(Ring::has_backlog);
-            go_on().map(|()| (!has_backlog).then_some(()))
+            check_wanted().map(|()| (!has_backlog).then_some(()))
         };
         self.wait(wait, &Pace::new(), || Error::Full, &mut 0, is_drained)?;
         self.stop();
-        self.join_while(wait, go_on)
+        self.join_while(wait, check_wanted)
     }
 
     /// What it is doing now. In a forked child, [`State::Ended`].

@@ -82,7 +82,7 @@ impl Roster {
             }
             let (mut is_any_alive, mut shortest_lease) = (false, None);
             for kernel in self.kernels().iter().filter_map(Weak::upgrade) {
-                if look_after(&kernel, must_query) {
+                if renew_if_due(&kernel, must_query) {
                     let _ = to_launch.send(Arc::downgrade(&kernel));
                 }
                 let lease = (!kernel.supervisor.is_gone()).then_some(kernel.options.lease);
@@ -116,7 +116,7 @@ pub(super) fn launch_each(owed: mpsc::Receiver<Weak<Shared>>) {
 
 /// Promises the kernel a successor if it is due one, and says whether a launch is now owed. Whoever
 /// holds its mutex may be held up by the driver, so that is left to the next look.
-fn look_after(kernel: &Shared, must_query: bool) -> bool {
+fn renew_if_due(kernel: &Shared, must_query: bool) -> bool {
     let supervisor = &kernel.supervisor;
     let must_query = must_query && !supervisor.is_gone();
     let is_needed = must_query || supervisor.is_due_for_renewal();

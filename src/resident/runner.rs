@@ -1,7 +1,7 @@
 //! The driver calls behind a kernel's launches.
 
 use super::options::{LAUNCHES_BLOCK, Lifetime};
-use crate::driver::Hold;
+use crate::driver::GateHold;
 use crate::protocol::launches::Queue;
 use crate::{Error, Function, Grid, Result, Stream};
 use bytemuck::{Pod, Zeroable};
@@ -54,7 +54,7 @@ impl Plan {
 }
 
 pub(super) struct Runner {
-    pub hold: Option<Hold>,
+    pub hold: Option<GateHold>,
     /// The thread that is inside the launch, when launches block.
     launcher: Option<JoinHandle<Result<()>>>,
     plan: Arc<Plan>,
@@ -86,7 +86,7 @@ impl Runner {
     }
 
     fn launch_to_stay(&mut self, epoch: u64) -> Result<()> {
-        let (plan, hold) = (self.plan.clone(), self.plan.stream.context().hold());
+        let (plan, hold) = (self.plan.clone(), self.plan.stream.context().close_gate());
         if *LAUNCHES_BLOCK {
             // The kernel may wait for this thread, so another has to sit in the launch.
             let reason = "no thread could be started for a launch that blocks";

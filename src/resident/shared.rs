@@ -4,7 +4,7 @@ use super::Wait;
 use super::keeping_off::KEEPER;
 use super::options::Options;
 use super::runner::Runner;
-use crate::driver::{Owner, Tenancy, Tenant, drop_when, lock};
+use crate::driver::{Owner, Parkable, ParkableGuard, drop_when, lock};
 use crate::protocol::launches::{Launches, Supervisor};
 use crate::protocol::{Region, Ring};
 use crate::{Error, Result, State, Stream};
@@ -39,10 +39,10 @@ pub(super) struct Shared {
 /// What must outlive the kernel's last launch, in the order in which it is dropped.
 #[derive(Default)]
 pub(super) struct Inner {
-    pub _tenancy: Option<Tenancy>,
+    pub _gate_entry: Option<ParkableGuard>,
     pub launches: Launches<Runner>,
     /// The threads that keep it off the GPU.
-    pub keepers: Vec<ThreadId>,
+    pub kept_off_by: Vec<ThreadId>,
     /// The rings that a shutdown drains.
     pub inbound: Vec<Ring<Region>>,
     /// The buffer that a transfer is working on, or a handler's states.
@@ -50,7 +50,7 @@ pub(super) struct Inner {
     pub kept: Vec<Owner>,
 }
 
-impl Tenant for Weak<Shared> {
+impl Parkable for Weak<Shared> {
     fn ask_to_leave(&self, is_asked: bool) {
         self.upgrade().inspect(|shared| shared.supervisor.host.set_leave(is_asked));
     }
@@ -64,7 +64,7 @@ impl Tenant for Weak<Shared> {
 impl Inner {
     /// For a wait: makes a launch that is owed, since the launcher may be held up by another kernel's.
     /// Fails if waiting is of no use for now, although the kernel has not failed.
-    pub fn help_on(&mut self, supervisor: &Supervisor<Region>) -> Result<()> {
+    pub fn launch_owed_and_check(&mut self, supervisor: &Supervisor<Region>) -> Result<()> {
         supervisor.launch_owed(&mut self.launches)?;
         self.check_not_stuck(KEEPER.get())?;
         self.check_queries()
@@ -72,15 +72,15 @@ impl Inner {
 
     /// Fails if a launch is owed, and `keeper` holds it back.
     pub fn check_not_stuck(&self, keeper: Option<ThreadId>) -> Result<()> {
-        self.check_keepers(keeper.filter(|_| self.launches.is_owed()))
+        self.check_not_kept_off_by(keeper.filter(|_| self.launches.is_owed()))
     }
 
     pub fn check_queries(&self) -> Result<()> {
         self.launches.queue.as_ref().map_or(Ok(()), Runner::check_queries)
     }
 
-    pub fn check_keepers(&self, keeper: Option<ThreadId>) -> Result<()> {
-        let is_keeper = keeper.is_some_and(|keeper| self.keepers.contains(&keeper));
+    pub fn check_not_kept_off_by(&self, keeper: Option<ThreadId>) -> Result<()> {
+        let is_keeper = keeper.is_some_and(|keeper| self.kept_off_by.contains(&keeper));
         if is_keeper { Err(Error::WouldDeadlock) } else { Ok(()) }
     }
 }

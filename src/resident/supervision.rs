@@ -12,23 +12,23 @@ const QUERY_PERIOD: Duration = Duration::from_millis(1);
 /// How long a wait goes before its first query, whatever its pace.
 pub(super) const FIRST_QUERY: Duration = Duration::from_micros(200);
 /// The most that a wait counts as having lasted while its kernel has work of its own.
-const BRIEF: Duration = Duration::from_millis(2);
+const MOST_TIME_WAITED: Duration = Duration::from_millis(2);
 
 /// Moves a wait's start up. A kernel with work of its own stands still while its waiter sleeps, so
 /// the sleeps must stay short.
-pub(super) fn keep_brief(start: &mut Instant, now: Instant) {
-    *start = now.checked_sub(BRIEF).map_or(*start, |recent| recent.max(*start));
+pub(super) fn cap_time_waited(start: &mut Instant, now: Instant) {
+    *start = now.checked_sub(MOST_TIME_WAITED).map_or(*start, |recent| recent.max(*start));
 }
 
 impl Kernel {
-    /// Polls until there is something, the time is up, or the kernel can no longer help. `busy` is
+    /// Polls until there is something, the time is up, or the kernel can no longer help. `try_error` is
     /// the error of a try, and `waits` is raised if the first poll finds nothing.
     #[inline]
     pub(crate) fn wait<R>(
         &self,
         wait: Wait,
         pace: &Pace,
-        busy: fn() -> Error,
+        try_error: fn() -> Error,
         waits: &mut u64,
         mut poll: impl FnMut() -> Result<Option<R>>,
     ) -> Result<R> {
@@ -47,11 +47,11 @@ impl Kernel {
             // A short wait makes no driver call.
             match self.0.supervise(now, is_try, is_try || now - start >= FIRST_QUERY) {
                 Err(error) => break error,
-                Ok(true) => keep_brief(&mut start, now),
+                Ok(true) => cap_time_waited(&mut start, now),
                 Ok(false) => {}
             }
             if is_try {
-                break busy();
+                break try_error();
             } else if wait.is_over(now) {
                 break self.timed_out();
             }
@@ -107,12 +107,12 @@ impl Kernel {
 
     /// Whether any thread keeps the kernel off the GPU.
     pub(crate) fn is_kept_off(&self) -> bool {
-        self.lock().is_ok_and(|inner| !inner.keepers.is_empty())
+        self.lock().is_ok_and(|inner| !inner.kept_off_by.is_empty())
     }
 
     /// Fails if this thread keeps the kernel off the GPU.
     pub(crate) fn check_not_kept_off(&self) -> Result<()> {
-        self.lock()?.check_keepers(KEEPER.get())
+        self.lock()?.check_not_kept_off_by(KEEPER.get())
     }
 }
 
@@ -141,7 +141,7 @@ impl Shared {
         {
             self.next_query.store(nanos() + QUERY_PERIOD.as_nanos() as u64, Relaxed);
             supervisor.observe(&mut inner.launches);
-            if is_try { inner.check_queries() } else { inner.help_on(supervisor) }?;
+            if is_try { inner.check_queries() } else { inner.launch_owed_and_check(supervisor) }?;
         }
         supervisor.check().map(|()| has_more)
     }

@@ -4,7 +4,7 @@ use super::sleeper::Alarm;
 use super::watcher::{Watcher, spawn};
 use crate::driver::Process;
 use crate::resident::keeping_off::KEEPER;
-use crate::resident::kernel::GoOn;
+use crate::resident::kernel::CheckWanted;
 use crate::{Error, Kernel, Pace, Result, Wait};
 use std::future;
 use std::panic::{self, AssertUnwindSafe};
@@ -74,12 +74,15 @@ impl Kernel {
     }
 
     /// Runs `wait` on another thread, for as long as the future lives.
-    async fn wait_elsewhere(&self, wait: fn(&Self, Wait, GoOn<'_>) -> Result<()>) -> Result<()> {
+    async fn wait_elsewhere(
+        &self,
+        wait: fn(&Self, Wait, CheckWanted<'_>) -> Result<()>,
+    ) -> Result<()> {
         self.check_process()?;
         let (kernel, future) = (self.clone(), Arc::new(()));
         let weak = Arc::downgrade(&future);
-        let go_on = move || weak.upgrade().map(drop).ok_or(Error::Disconnected);
-        elsewhere(move || wait(&kernel, Wait::FOREVER, &go_on)).await?
+        let check_wanted = move || weak.upgrade().map(drop).ok_or(Error::Disconnected);
+        elsewhere(move || wait(&kernel, Wait::FOREVER, &check_wanted)).await?
     }
 }
 

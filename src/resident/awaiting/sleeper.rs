@@ -46,12 +46,12 @@ pub(super) struct Alarm {
     probe: Probe,
     waker: Waker,
     /// Set before the wake: the error that the watcher met, if any.
-    rung: OnceLock<Option<Error>>,
+    outcome: OnceLock<Option<Error>>,
 }
 
 impl Alarm {
     pub fn new(probe: Probe, waker: &Waker) -> Arc<Self> {
-        Arc::new(Self { probe, waker: waker.clone(), rung: OnceLock::new() })
+        Arc::new(Self { probe, waker: waker.clone(), outcome: OnceLock::new() })
     }
 }
 
@@ -65,7 +65,7 @@ impl Waiting for Alarm {
     }
 
     fn give_up(&self, error: Option<Error>, due: &mut Vec<Waker>) {
-        self.rung.get_or_init(|| error);
+        self.outcome.get_or_init(|| error);
         due.push(self.waker.clone());
     }
 }
@@ -87,15 +87,15 @@ impl Sleeper {
     ) -> Poll<Result<R>> {
         end.kernel_and_pace().0.prepare_to_await()?;
         let (alarm, waker) = (self.0.take(), context.waker());
-        let rung = alarm.as_ref().and_then(|alarm| alarm.rung.get().cloned());
+        let outcome = alarm.as_ref().and_then(|alarm| alarm.outcome.get().cloned());
         if alarm.is_none() && is_due_to_yield() {
             waker.wake_by_ref();
             return Poll::Pending;
         }
         // A poll for the sake of some other future of the task does not spin.
-        let pending = alarm.filter(|alarm| rung.is_none() && alarm.waker.will_wake(waker));
+        let pending = alarm.filter(|alarm| outcome.is_none() && alarm.waker.will_wake(waker));
         match step(end, if pending.is_some() { Wait::ONE_LOOK } else { Wait::BRIEF }) {
-            Err(Error::Timeout { .. }) => rung.flatten().map_or(Ok(()), Err)?,
+            Err(Error::Timeout { .. }) => outcome.flatten().map_or(Ok(()), Err)?,
             outcome => return Poll::Ready(outcome),
         }
         self.0 = pending;

@@ -5,7 +5,7 @@ use crate::driver::{Process, lock};
 use crate::resident::keeping_off::KEEPER;
 use crate::resident::pace::Pause;
 use crate::resident::shared::Shared;
-use crate::resident::supervision::{FIRST_QUERY, keep_brief};
+use crate::resident::supervision::{FIRST_QUERY, cap_time_waited};
 use crate::{Error, Pace, Result};
 use std::hint;
 use std::panic::{self, AssertUnwindSafe};
@@ -157,7 +157,7 @@ impl Entry {
             waiting.give_up(supervised.err(), due);
             return None;
         } else if supervised == Ok(true) {
-            keep_brief(&mut self.since, now);
+            cap_time_waited(&mut self.since, now);
         }
         Some(self.pace.after(now - self.since))
     }

@@ -8,12 +8,12 @@ use crate::{Driver, Error, Result};
 /// Ranges are exact, as the driver's are: two may share a page, but not a byte. Drop a claim before
 /// its memory is freed, or the next owner of those addresses would be refused.
 #[derive(Debug)]
-pub(super) struct Claim {
+pub(super) struct PinnedRange {
     driver: Driver,
     address: usize,
 }
 
-impl Claim {
+impl PinnedRange {
     /// `bytes` must not be zero.
     pub fn new(driver: &Driver, address: usize, bytes: usize) -> Result<Self> {
         driver.check_process()?;
@@ -30,7 +30,7 @@ impl Claim {
     }
 }
 
-impl Drop for Claim {
+impl Drop for PinnedRange {
     fn drop(&mut self) {
         if self.driver.check_process().is_ok() {
             lock(self.driver.pinned_ranges()).remove(&self.address);

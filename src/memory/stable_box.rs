@@ -4,14 +4,14 @@ use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 
 /// Like a `Box`, except that moving it does not end the borrows made through `as_ptr`.
-pub(super) struct Kept<T>(NonNull<T>);
+pub(super) struct StableBox<T>(NonNull<T>);
 
 // SAFETY: it owns the value, as a `Box` does.
-unsafe impl<T: Send> Send for Kept<T> {}
+unsafe impl<T: Send> Send for StableBox<T> {}
 // SAFETY: as for `Send`.
-unsafe impl<T: Sync> Sync for Kept<T> {}
+unsafe impl<T: Sync> Sync for StableBox<T> {}
 
-impl<T> Kept<T> {
+impl<T> StableBox<T> {
     pub fn new(value: T) -> Self {
         Self(NonNull::from(Box::leak(Box::new(value))))
     }
@@ -26,7 +26,7 @@ impl<T> Kept<T> {
     }
 }
 
-impl<T> Drop for Kept<T> {
+impl<T> Drop for StableBox<T> {
     fn drop(&mut self) {
         // SAFETY: the pointer came from a `Box`.
         drop(unsafe { Box::from_raw(self.as_ptr()) });

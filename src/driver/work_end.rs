@@ -9,20 +9,20 @@ use crate::{Context, Event};
 use std::sync::{Arc, Mutex};
 
 #[derive(Clone)]
-pub(super) struct Tail(Arc<Mutex<End>>);
+pub(super) struct WorkEnd(Arc<Mutex<End>>);
 
 enum End {
-    /// The stream is alive. It locks the tail before it goes.
-    Of(CUstream),
+    /// The stream is alive. It locks the work_end before it goes.
+    LiveStream(CUstream),
     At(Event),
     Past,
     /// The stream has gone, and the driver would not say where its work ends.
     Unknown,
 }
 
-impl Tail {
+impl WorkEnd {
     pub fn new(stream: CUstream) -> Self {
-        Self(Arc::new(Mutex::new(End::Of(stream))))
+        Self(Arc::new(Mutex::new(End::LiveStream(stream))))
     }
 
     /// Comes before the stream is destroyed.
@@ -62,8 +62,8 @@ impl Tail {
 impl End {
     /// Where the work so far ends, if the stream is alive.
     fn marked(&self, context: &Context) -> Option<Self> {
-        let Self::Of(raw) = *self else { return None };
-        // SAFETY: the stream is alive while its tail is locked, and this handle ends before that.
+        let Self::LiveStream(raw) = *self else { return None };
+        // SAFETY: the stream is alive while its work_end is locked, and this handle ends before that.
         let stream = unsafe { context.adopt_stream(raw, ()) };
         if stream.is_done() == Ok(true) {
             return Some(Self::Past);
