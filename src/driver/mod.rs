@@ -22,6 +22,7 @@ mod launch;
 mod module;
 mod ptx_text;
 mod settle;
+mod status;
 mod stream;
 mod stream_reserve;
 mod table;

@@ -3,7 +3,6 @@
 //! Memory is released only on proof: a wait or query that succeeded, or a status after which the
 //! context runs nothing more.
 
-use crate::sys::CUresult;
 use crate::{Error, Event, Result, Stream};
 use std::mem::ManuallyDrop;
 use std::thread;
@@ -12,37 +11,6 @@ use std::time::{Duration, Instant};
 /// How long queries may go on failing before the work is given up as unknown.
 const PATIENCE: Duration = Duration::from_secs(2);
 const QUERY_PERIOD: Duration = Duration::from_millis(1);
-
-/// The sticky statuses, under their names less `CUDA_ERROR_`.
-const STICKY: [CUresult; 12] = [
-    CUresult(226), // CONTAINED
-    CUresult(700), // ILLEGAL_ADDRESS
-    CUresult(702), // LAUNCH_TIMEOUT
-    CUresult(710), // ASSERT
-    CUresult(714), // HARDWARE_STACK_ERROR
-    CUresult(715), // ILLEGAL_INSTRUCTION
-    CUresult(716), // MISALIGNED_ADDRESS
-    CUresult(717), // INVALID_ADDRESS_SPACE
-    CUresult(718), // INVALID_PC
-    CUresult(719), // LAUNCH_FAILED
-    CUresult(721), // TENSOR_MEMORY_LEAK
-    CUresult(810), // MPS_CLIENT_TERMINATED
-];
-
-impl CUresult {
-    /// Whether it means that the context runs nothing any more.
-    pub(crate) fn is_sticky(self) -> bool {
-        STICKY.contains(&self)
-    }
-}
-
-impl Error {
-    /// Whether the failure of a wait or query shows that the work has ended all the same. In a
-    /// forked child the work is the parent's, and so is the memory that it reaches.
-    pub(crate) fn has_ended_the_work(&self) -> bool {
-        matches!(self, Self::Driver { code, .. } if code.is_sticky()) || *self == Self::Forked
-    }
-}
 
 /// What a wait found out.
 pub(crate) enum Outcome {

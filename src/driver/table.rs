@@ -5,8 +5,8 @@ use crate::sys::{self, Api, CUresult};
 use crate::{Error, Result};
 use std::any::Any;
 use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::{Arc, Mutex, OnceLock};
-use std::{fmt, ptr};
 
 /// A started CUDA driver, or a [loopback](crate::loopback) in its place. Clones share it.
 ///
@@ -121,23 +121,6 @@ impl Driver {
         match call(self.api()) {
             sys::CUDA_SUCCESS => Ok(()),
             code => Err(self.error(name, code)),
-        }
-    }
-
-    #[cold]
-    fn error(&self, call: &'static str, code: CUresult) -> Error {
-        let (mut name, mut text) = (ptr::null(), ptr::null());
-        // SAFETY: the driver stores a static C string in each local, or leaves it null.
-        let (name, text) = unsafe {
-            let _ = self.api().cuGetErrorName(code, &mut name);
-            let _ = self.api().cuGetErrorString(code, &mut text);
-            (sys::text(name), sys::text(text))
-        };
-        Error::Driver {
-            call,
-            code,
-            name: name.as_deref().unwrap_or("an unknown status").into(),
-            text: text.as_deref().unwrap_or("the driver has no text for it").into(),
         }
     }
 }

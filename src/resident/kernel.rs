@@ -2,14 +2,13 @@
 
 use super::options::Lifetime;
 use super::roster::Roster;
-use super::runner::Runner;
 use super::shared::{Handles, Inner, Shared};
-use crate::driver::{Owner, lock};
+use crate::driver::lock;
 use crate::memory::{Pinned, User};
 use crate::protocol::launches::Supervisor;
 use crate::protocol::layout::LIFE_BYTES;
-use crate::protocol::{Region, Ring, life};
-use crate::{Context, Error, Options, Pace, Result, State, Stream, Wait};
+use crate::protocol::{Region, life};
+use crate::{Args, Context, Error, Function, Grid, Options, Result, State, Stream, Wait};
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
@@ -47,9 +46,6 @@ use std::{fmt, mem};
 /// ```
 #[derive(Clone)]
 pub struct Kernel(pub(super) Arc<Handles>);
-
-/// Fails once a wait is wanted no longer.
-pub(super) type CheckWanted<'a> = &'a dyn Fn() -> Result<()>;
 
 impl Context {
     /// A kernel with no rings and no function yet. See [`Kernel`].
@@ -90,6 +86,31 @@ impl Context {
 }
 
 impl Kernel {
+    /// Runs `function` with a [`Life`](crate::loopback::Life) and then `args`. Can be done once.
+    ///
+    /// Unless it runs [once](crate::Options::once), a grid that cannot be on the GPU all at once is
+    /// refused.
+    ///
+    /// # Safety
+    ///
+    /// For this launch and for every relaunch, which later sends and receives may cause at any time
+    /// until the kernel has [joined](Self::join):
+    ///
+    /// - The parameters after the first match `args` in number, size and meaning.
+    /// - The handles that it is given are this kernel's. It uses them through the device library or
+    ///   as the protocol says, and touches a slot only while it owns it.
+    /// - Any other memory that it reaches stays alive until it has ended (see [`keep`](Self::keep)),
+    ///   and the host's accesses to that memory are ordered against the kernel's.
+    pub unsafe fn launch(&self, function: &Function, grid: Grid, args: impl Args) -> Result<()> {
+        // SAFETY: the caller's obligations are the same.
+        unsafe { self.prepare(function, grid, args) }?;
+        if self.0.options.kind != Lifetime::Parking {
+            return Ok(());
+        }
+        // On this thread even if the kernel has been awaited, so that a failure is reported.
+        self.0.supervisor.wake(&mut self.lock()?.launches)
+    }
+
     /// Relaunches the kernel if it is parked, so that the next message does not have to wait for that.
     pub fn wake(&self) -> Result<()> {
         self.check()?;
@@ -120,36 +141,10 @@ impl Kernel {
         self.join_while(wait.into(), &|| Ok(()))
     }
 
-    /// As [`join`](Self::join), but also ends with the first error of `check_wanted`.
-    pub(super) fn join_while(&self, wait: Wait, check_wanted: CheckWanted<'_>) -> Result<()> {
-        self.check_process()?;
-        let (supervisor, mut kernel) = (&self.0.supervisor, State::Unlaunched);
-        let mut has_joined = || {
-            check_wanted()?;
-            let has_left;
-            (kernel, has_left) = self.0.observe_and_free();
-            let launches = &mut self.lock()?.launches;
-            // Another thread may have launched it again, and this must not wait for that launch.
-            let is_gone = has_left && supervisor.is_gone();
-            let flushed = launches.queue.as_mut().filter(|_| is_gone).map(Runner::flush_output);
-            if let Some(error) = supervisor.failure().filter(|&error| *error != Error::Exited) {
-                return Err(error.clone());
-            }
-            if kernel == State::Parked && supervisor.host.has_more() {
-                return supervisor.wake(launches).map(|()| false);
-            }
-            flushed.transpose().map(|_| has_left)
-        };
-        let outcome = wait.until(|| match has_joined() {
-            Ok(true) => Some(self.lock().and_then(|inner| self.check_read(&inner.inbound))),
-            Ok(false) => self
-                .lock()
-                .and_then(|mut inner| inner.launch_owed_and_check(supervisor))
-                .err()
-                .map(Err),
-            Err(error) => Some(Err(error)),
-        });
-        outcome.unwrap_or(Err(Error::Timeout { kernel }))
+    /// As [`join`](Self::join) with no limit. Dropping the future changes nothing.
+    #[cfg(feature = "async")]
+    pub async fn join_async(&self) -> Result<()> {
+        self.wait_elsewhere(Self::join_while).await
     }
 
     /// Waits until the kernel has taken everything sent to it, stops it, and waits for its end. What
@@ -159,24 +154,13 @@ impl Kernel {
         self.shutdown_while(wait.into(), &|| Ok(()))
     }
 
-    /// As [`shutdown`](Self::shutdown), but also ends with the first error of `check_wanted`.
-    pub(super) fn shutdown_while(&self, wait: Wait, check_wanted: CheckWanted<'_>) -> Result<()> {
-        let (wait, inbound) = (wait.started(), self.lock()?.inbound.clone());
-        if self.0.supervisor.host.is_stopped() {
-            self.join_while(wait, check_wanted)?;
-        }
-        let is_drained = || {
-            // In this order, since a ring that has been given up moves no more.
-            if inbound.iter().any(|ring| ring.is_abandoned() && ring.has_backlog()) {
-                return Err(Error::Disconnected);
-            }
-            // And in this, so that a shutdown that is given up with messages unread stops nothing.
-            let has_backlog = inbound.iter().any(Ring::has_backlog);
-            check_wanted().map(|()| (!has_backlog).then_some(()))
-        };
-        self.wait(wait, &Pace::new(), || Error::Full, &mut 0, is_drained)?;
-        self.stop();
-        self.join_while(wait, check_wanted)
+    /// As [`shutdown`](Self::shutdown) with no limit.
+    ///
+    /// If the future is dropped while the kernel still has messages to take, nothing changes. If it is
+    /// dropped later, the kernel may have been stopped, and still finishes all that was sent.
+    #[cfg(feature = "async")]
+    pub async fn shutdown_async(&self) -> Result<()> {
+        self.wait_elsewhere(Self::shutdown_while).await
     }
 
     /// What it is doing now. In a forked child, [`State::Ended`].
@@ -211,75 +195,9 @@ impl Kernel {
         self.0.stream.context()
     }
 
-    /// As [`keep`](Self::keep), in place of what was lent before, which the kernel must be done with.
-    pub(crate) fn lend(&self, owner: Option<Owner>) -> Result<()> {
-        let previous = mem::replace(&mut self.lock()?.lent, owner);
-        drop(previous);
-        Ok(())
-    }
-
-    /// The position that its rings start at.
-    pub(crate) fn first_position(&self) -> u64 {
-        self.0.options.first_position
-    }
-
-    /// Fails unless its threads can wait for the host's answers: it stays, and its waits have an end.
-    pub(crate) fn check_may_call_host(&self) -> Result<()> {
-        let options = self.0.options;
-        let [.., timeout] = options.times_on(self.context().device());
-        let reason = if options.kind == Lifetime::Parking {
-            "a kernel that calls the host cannot park; use `Options::once` or `Options::resident`"
-        } else if timeout >= life::NEVER {
-            "a kernel that calls the host needs a limit for its waits; set `Options::timeout`"
-        } else {
-            return Ok(());
-        };
-        Err(Error::Unsupported { reason })
-    }
-
-    /// Has [`shutdown`](Self::shutdown) wait until `ring` is empty.
-    pub(crate) fn drain_at_shutdown(&self, ring: Ring<Region>) -> Result<()> {
-        self.lock().map(|mut inner| inner.inbound.push(ring))
-    }
-
-    /// Stops it, and says whether it is known to have left the GPU, as a drop does.
-    pub(crate) fn end(&self) -> bool {
-        self.check_process().is_ok() && self.0.end()
-    }
-
-    /// Whether no other clone or end is left.
-    pub(crate) fn is_last_handle(&self) -> bool {
-        Arc::strong_count(&self.0) == 1
-    }
-
     /// Takes the launch mutex. In a forked child, a thread that no longer exists may hold it.
     pub(super) fn lock(&self) -> Result<MutexGuard<'_, Inner>> {
         self.check_process().map(|()| lock(&self.0.inner))
-    }
-
-    #[inline]
-    pub(crate) fn check_process(&self) -> Result<()> {
-        self.context().driver().check_process()
-    }
-
-    /// Fails if the kernel is known to take no more work.
-    #[inline]
-    pub(crate) fn check(&self) -> Result<()> {
-        self.check_process()?;
-        self.0.supervisor.check()
-    }
-
-    /// Fails if the kernel is known to have returned with messages in one of `rings`.
-    pub(crate) fn check_read(&self, rings: &[Ring<Region>]) -> Result<()> {
-        let has_exited = self.0.supervisor.failure() == Some(&Error::Exited);
-        let is_unread = |ring: &Ring<Region>| ring.has_backlog() && !ring.is_abandoned();
-        if has_exited && rings.iter().any(is_unread) { Err(Error::Exited) } else { Ok(()) }
-    }
-
-    /// Follows every store that the kernel may be waiting for (PARK).
-    #[inline]
-    pub(crate) fn notify(&self) -> Result<()> {
-        if self.0.supervisor.host.needs_wake() { self.relaunch() } else { Ok(()) }
     }
 }
 

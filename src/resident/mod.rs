@@ -1,10 +1,14 @@
 //! A kernel's life: starting, parking, waking, stopping and faults.
+//!
+//! `kernel` has the public methods of [`Kernel`], `for_ends` those that only the layers above use,
+//! and `supervision` the loops that wait for it. The methods that add a ring are beside that ring's
+//! end, in `ends`.
 
 #[cfg(feature = "async")]
 mod awaiting;
+mod for_ends;
 mod keeping_off;
 mod kernel;
-mod launch;
 mod options;
 mod pace;
 mod roster;

@@ -1,7 +1,8 @@
 //! Waiting for a kernel: keeping it going, and finding that it cannot go on.
 
-use super::keeping_off::KEEPER;
+use super::runner::Runner;
 use super::shared::Shared;
+use crate::protocol::Ring;
 use crate::{Error, Kernel, Pace, Result, State, Wait};
 use std::hint;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,6 +14,9 @@ const QUERY_PERIOD: Duration = Duration::from_millis(1);
 pub(super) const FIRST_QUERY: Duration = Duration::from_micros(200);
 /// The most that a wait counts as having lasted while its kernel has work of its own.
 const MOST_TIME_WAITED: Duration = Duration::from_millis(2);
+
+/// Fails once a wait is no longer wanted, because its future has been dropped.
+type CheckWanted<'a> = &'a dyn Fn() -> Result<()>;
 
 /// Moves a wait's start up. A kernel with work of its own stands still while its waiter sleeps, so
 /// the sleeps must stay short.
@@ -96,23 +100,69 @@ impl Kernel {
         self.check().err().unwrap_or(Error::Timeout { kernel })
     }
 
-    /// As [`state`](Self::state), but never waits for the mutex.
-    pub(crate) fn try_state(&self) -> State {
-        match self.check_process().map(|()| self.0.inner.try_lock()) {
-            Ok(Ok(mut inner)) => self.0.supervisor.observe(&mut inner.launches).0,
-            Ok(Err(_busy)) => self.0.supervisor.state(false),
-            Err(_forked) => State::Ended,
+    /// As [`join`](Self::join), but also ends with the first error of `check_wanted`.
+    pub(super) fn join_while(&self, wait: Wait, check_wanted: CheckWanted<'_>) -> Result<()> {
+        self.check_process()?;
+        let (supervisor, mut kernel) = (&self.0.supervisor, State::Unlaunched);
+        let mut has_joined = || {
+            check_wanted()?;
+            let has_left;
+            (kernel, has_left) = self.0.observe_and_free();
+            let launches = &mut self.lock()?.launches;
+            // Another thread may have launched it again, and this must not wait for that launch.
+            let is_gone = has_left && supervisor.is_gone();
+            let flushed = launches.queue.as_mut().filter(|_| is_gone).map(Runner::flush_output);
+            if let Some(error) = supervisor.failure().filter(|&error| *error != Error::Exited) {
+                return Err(error.clone());
+            }
+            if kernel == State::Parked && supervisor.host.has_more() {
+                return supervisor.wake(launches).map(|()| false);
+            }
+            flushed.transpose().map(|_| has_left)
+        };
+        let outcome = wait.until(|| match has_joined() {
+            Ok(true) => Some(self.lock().and_then(|inner| self.check_read(&inner.inbound))),
+            Ok(false) => self
+                .lock()
+                .and_then(|mut inner| inner.launch_owed_and_check(supervisor))
+                .err()
+                .map(Err),
+            Err(error) => Some(Err(error)),
+        });
+        outcome.unwrap_or(Err(Error::Timeout { kernel }))
+    }
+
+    /// As [`shutdown`](Self::shutdown), but also ends with the first error of `check_wanted`.
+    pub(super) fn shutdown_while(&self, wait: Wait, check_wanted: CheckWanted<'_>) -> Result<()> {
+        let (wait, inbound) = (wait.started(), self.lock()?.inbound.clone());
+        if self.0.supervisor.host.is_stopped() {
+            self.join_while(wait, check_wanted)?;
         }
+        let is_drained = || {
+            // In this order, since a ring that has been given up moves no more.
+            if inbound.iter().any(|ring| ring.is_abandoned() && ring.has_backlog()) {
+                return Err(Error::Disconnected);
+            }
+            // And in this, so that a shutdown that is given up with messages unread stops nothing.
+            let has_backlog = inbound.iter().any(Ring::has_backlog);
+            check_wanted().map(|()| (!has_backlog).then_some(()))
+        };
+        self.wait(wait, &Pace::new(), || Error::Full, &mut 0, is_drained)?;
+        self.stop();
+        self.join_while(wait, check_wanted)
     }
 
-    /// Whether any thread keeps the kernel off the GPU.
-    pub(crate) fn is_kept_off(&self) -> bool {
-        self.lock().is_ok_and(|inner| !inner.kept_off_by.is_empty())
-    }
-
-    /// Fails if this thread keeps the kernel off the GPU.
-    pub(crate) fn check_not_kept_off(&self) -> Result<()> {
-        self.lock()?.check_not_kept_off_by(KEEPER.get())
+    /// Runs `wait` on another thread, for as long as the future lives.
+    #[cfg(feature = "async")]
+    pub(super) async fn wait_elsewhere(
+        &self,
+        wait: fn(&Self, Wait, CheckWanted<'_>) -> Result<()>,
+    ) -> Result<()> {
+        self.check_process()?;
+        let (kernel, future) = (self.clone(), std::sync::Arc::new(()));
+        let weak = std::sync::Arc::downgrade(&future);
+        let check_wanted = move || weak.upgrade().map(drop).ok_or(Error::Disconnected);
+        super::elsewhere(move || wait(&kernel, Wait::FOREVER, &check_wanted)).await?
     }
 }
 

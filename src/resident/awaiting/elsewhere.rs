@@ -4,8 +4,7 @@ use super::sleeper::Alarm;
 use super::watcher::{Watcher, spawn};
 use crate::driver::Process;
 use crate::resident::keeping_off::KEEPER;
-use crate::resident::kernel::CheckWanted;
-use crate::{Error, Kernel, Pace, Result, Wait};
+use crate::{Error, Pace, Result};
 use std::future;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Arc, mpsc};
@@ -46,7 +45,7 @@ pub(crate) async fn elsewhere<R: Send + 'static>(
 /// Drops `value` on another thread, and waits for that.
 ///
 /// Dropping a buffer, a module, a [`Copier`](crate::Copier), or the last end or clone of a
-/// [`Kernel`] can block until the GPU is idle. This is the way to do it from an executor. Several
+/// [`Kernel`](crate::Kernel) can block until the GPU is idle. This is the way to do it from an executor. Several
 /// values go in a tuple.
 ///
 /// Once it has been polled, dropping the future does not stop the drop. Before that, it drops the
@@ -57,33 +56,6 @@ pub(crate) async fn elsewhere<R: Send + 'static>(
 /// [`Error::Unsupported`] if no thread can be started. The value has then been dropped here.
 pub async fn drop_async(value: impl Send + 'static) -> Result<()> {
     elsewhere(|| drop(value)).await
-}
-
-impl Kernel {
-    /// As [`join`](Self::join) with no limit. Dropping the future changes nothing.
-    pub async fn join_async(&self) -> Result<()> {
-        self.wait_elsewhere(Self::join_while).await
-    }
-
-    /// As [`shutdown`](Self::shutdown) with no limit.
-    ///
-    /// If the future is dropped while the kernel still has messages to take, nothing changes. If it is
-    /// dropped later, the kernel may have been stopped, and still finishes all that was sent.
-    pub async fn shutdown_async(&self) -> Result<()> {
-        self.wait_elsewhere(Self::shutdown_while).await
-    }
-
-    /// Runs `wait` on another thread, for as long as the future lives.
-    async fn wait_elsewhere(
-        &self,
-        wait: fn(&Self, Wait, CheckWanted<'_>) -> Result<()>,
-    ) -> Result<()> {
-        self.check_process()?;
-        let (kernel, future) = (self.clone(), Arc::new(()));
-        let weak = Arc::downgrade(&future);
-        let check_wanted = move || weak.upgrade().map(drop).ok_or(Error::Disconnected);
-        elsewhere(move || wait(&kernel, Wait::FOREVER, &check_wanted)).await?
-    }
 }
 
 #[test]

@@ -2,7 +2,6 @@
 
 use super::watcher::{Waiting, Watcher, spawn};
 use crate::driver::lock;
-use crate::resident::keeping_off::KEEPER;
 use crate::resident::roster::{Roster, launch_each};
 use crate::resident::shared::Shared;
 use crate::sys::CUcontext;
@@ -43,6 +42,27 @@ pub(in crate::resident) struct Awaited {
 }
 
 impl Awaited {
+    /// Sets it up on first use, which may start the watcher and the launcher.
+    #[inline]
+    pub fn of(kernel: &Kernel) -> Result<&Self> {
+        kernel.check_process()?;
+        if let Some(awaited) = kernel.0.awaited.get() {
+            return Ok(awaited);
+        }
+        let (watcher, context) = (Watcher::get()?, kernel.context());
+        let launcher = Roster::of(context).launchers.of(context.family())?;
+        Ok(kernel.0.awaited.get_or_init(|| Self {
+            watcher,
+            launcher,
+            kernel: kernel.0.downgrade(),
+        }))
+    }
+
+    /// Has the watcher poll `waiting`, and supervise the kernel meanwhile.
+    pub fn watch(&self, waiting: Weak<dyn Waiting>, pace: Pace) {
+        self.watcher.watch(waiting, Some(self.kernel.clone()), pace);
+    }
+
     /// Promises a parked kernel its next launch, and leaves that to the launcher. The promise is made
     /// here so that a stop or a join that follows finds it.
     pub fn relaunch(&self, shared: &Shared) -> Result<()> {
@@ -74,35 +94,5 @@ impl Awaited {
 
     fn launch_owed(&self) {
         self.launcher.send(self.kernel.clone()).expect("a launcher outlives its senders");
-    }
-}
-
-impl Kernel {
-    /// Has all of its relaunches made by the launcher from now on, whichever end or drop causes them.
-    #[inline]
-    pub(crate) fn prepare_to_await(&self) -> Result<()> {
-        self.awaited().map(drop)
-    }
-
-    /// Has the watcher look after `waiting`, for as long as that lives.
-    pub(crate) fn watch(&self, waiting: &Arc<impl Waiting + 'static>, pace: Pace) -> Result<()> {
-        let Awaited { watcher, kernel, .. } = self.awaited()?;
-        // Inside `while_parked`, this thread is in a blocking call already.
-        if let keeper @ Some(_) = KEEPER.get() {
-            self.lock()?.check_not_stuck(keeper)?;
-        }
-        watcher.watch(Arc::downgrade(waiting) as _, Some(kernel.clone()), pace);
-        Ok(())
-    }
-
-    #[inline]
-    fn awaited(&self) -> Result<&Awaited> {
-        self.check_process()?;
-        if let Some(awaited) = self.0.awaited.get() {
-            return Ok(awaited);
-        }
-        let (watcher, context) = (Watcher::get()?, self.context());
-        let launcher = Roster::of(context).launchers.of(context.family())?;
-        Ok(self.0.awaited.get_or_init(|| Awaited { watcher, launcher, kernel: self.0.downgrade() }))
     }
 }

@@ -1,0 +1,56 @@
+//! What a failed driver call means: its error, and whether the GPU's work has ended.
+
+use crate::sys::{self, CUresult};
+use crate::{Driver, Error};
+use std::ptr;
+
+/// The sticky statuses, under their names less `CUDA_ERROR_`.
+const STICKY: [CUresult; 12] = [
+    CUresult(226), // CONTAINED
+    CUresult(700), // ILLEGAL_ADDRESS
+    CUresult(702), // LAUNCH_TIMEOUT
+    CUresult(710), // ASSERT
+    CUresult(714), // HARDWARE_STACK_ERROR
+    CUresult(715), // ILLEGAL_INSTRUCTION
+    CUresult(716), // MISALIGNED_ADDRESS
+    CUresult(717), // INVALID_ADDRESS_SPACE
+    CUresult(718), // INVALID_PC
+    CUresult(719), // LAUNCH_FAILED
+    CUresult(721), // TENSOR_MEMORY_LEAK
+    CUresult(810), // MPS_CLIENT_TERMINATED
+];
+
+impl CUresult {
+    /// Whether it means that the context runs nothing any more.
+    pub(crate) fn is_sticky(self) -> bool {
+        STICKY.contains(&self)
+    }
+}
+
+impl Error {
+    /// Whether the failure of a wait or query shows that the work has ended all the same. In a
+    /// forked child the work is the parent's, and so is the memory that it reaches.
+    pub(crate) fn has_ended_the_work(&self) -> bool {
+        matches!(self, Self::Driver { code, .. } if code.is_sticky()) || *self == Self::Forked
+    }
+}
+
+impl Driver {
+    /// The error for a call that returned `code`, with the name and text that the driver gives it.
+    #[cold]
+    pub(super) fn error(&self, call: &'static str, code: CUresult) -> Error {
+        let (mut name, mut text) = (ptr::null(), ptr::null());
+        // SAFETY: the driver stores a static C string in each local, or leaves it null.
+        let (name, text) = unsafe {
+            let _ = self.api().cuGetErrorName(code, &mut name);
+            let _ = self.api().cuGetErrorString(code, &mut text);
+            (sys::text(name), sys::text(text))
+        };
+        Error::Driver {
+            call,
+            code,
+            name: name.as_deref().unwrap_or("an unknown status").into(),
+            text: text.as_deref().unwrap_or("the driver has no text for it").into(),
+        }
+    }
+}
