@@ -2,13 +2,13 @@
 
 use super::ends::{Status, open, region};
 use super::handlers::Handlers;
-use super::relay::{Relay, Relayed};
 use super::{Block, Life};
 use crate::Handle;
 use crate::protocol::layout::*;
 use crate::protocol::words::{Carry, with_swap_flag};
 use crate::protocol::{Producer, Words};
 
+/// Takes a slot at a time, where `ptx/stream_loop.ptx` takes batches.
 pub(super) fn stream_loop(
     block: &mut Block,
     (life, input, output, state, ..): (Life, Handle, Handle, u64, u32, u32),
@@ -18,20 +18,34 @@ pub(super) fn stream_loop(
     handlers.set_up(block, state);
     let handler = handlers.streams.of(block);
     let ((input, in_descriptor), (output, out_descriptor)) = (open(input), open(output));
-    let (from, to, capacity) = (input.words, output.words, output.shape.capacity);
-    let run = |slot, len, room| {
-        // SAFETY: the step owns both slots while the handler runs.
-        let (slot, room) =
-            unsafe { (from.bytes(slot, len).as_ref(), to.bytes(room, capacity).as_mut()) };
-        handler(slot, room, state)
-    };
-    let output = Producer::resume(output, out_descriptor.load(RING_POSITION));
-    let mut relay = Relay { input, position: in_descriptor.load(RING_POSITION), output };
-    while block.wait_for_work(|| relay.step(run).expect("the host's words"))? == Relayed::Message {
-        in_descriptor.store(RING_POSITION, relay.position);
-        out_descriptor.store(RING_POSITION, relay.output.position);
+    let mut output = Producer::resume(output, out_descriptor.load(RING_POSITION));
+    loop {
+        let position = in_descriptor.load(RING_POSITION);
+        // When the host has dropped its end of one ring, the loop ends the other ring and returns.
+        let len = block.wait_for_work(|| {
+            let Some(len) = input.peek(position).expect("the host's stamp") else {
+                input.is_closed_at(position).then(|| output.ring.close(output.position))?;
+                return Some(Err(Status::Closed));
+            };
+            // Room is found before the handler runs. Otherwise the kernel might have to park with
+            // a result that it has nowhere to put.
+            if output.room(1).expect("the host's head") == 0 {
+                output.ring.is_abandoned().then(|| input.abandon())?;
+                return Some(Err(Status::Closed));
+            }
+            Some(Ok(len))
+        })??;
+        let (slot, ring) = (input.words.bytes(input.shape.payload(position), len), &output.ring);
+        let mut room = ring.words.bytes(ring.shape.payload(output.position), ring.shape.capacity);
+        // SAFETY: the input is published and not yet recycled, and the room is free and unpublished.
+        let (slot, room) = unsafe { (slot.as_ref(), room.as_mut()) };
+        if let Some(len) = handler(slot, room, state) {
+            output.publish(len);
+        }
+        input.recycle(0, position.wrapping_add(1));
+        in_descriptor.store(RING_POSITION, position.wrapping_add(1));
+        out_descriptor.store(RING_POSITION, output.position);
     }
-    Ok(())
 }
 
 pub(super) fn pool_loop(

@@ -48,7 +48,6 @@ mod memory;
 mod module;
 mod monitor;
 mod queue;
-mod relay;
 mod stand_in;
 mod state;
 mod status;
@@ -191,8 +190,12 @@ impl Loopback {
 
     /// Starts the driver.
     pub fn driver(self) -> Driver {
-        Driver::new(Table(Machine::new(self.into_config()))).expect("a loopback always starts")
+        start(Table(Machine::new(self.into_config())))
     }
+}
+
+fn start(api: impl crate::sys::Api) -> Driver {
+    Driver::new(api).expect("a loopback always starts")
 }
 
 impl Default for Loopback {

@@ -81,7 +81,7 @@ impl Monitor {
         let (machine, records) =
             (Machine::new(loopback.into_config()), Arc::<Mutex<Records>>::default());
         let watched = Watched { table: Table(machine.clone()), records: records.clone() };
-        let driver = Driver::new(watched).expect("a loopback always starts");
+        let driver = super::start(watched);
         lock(&records).calls.clear();
         Self { driver, machine, records }
     }

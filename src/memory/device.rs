@@ -111,7 +111,7 @@ impl<T> DeviceBuffer<T> {
         &self.memory.context
     }
 
-    pub(crate) fn bytes(&self) -> usize {
+    fn bytes(&self) -> usize {
         self.len * size_of::<T>()
     }
 

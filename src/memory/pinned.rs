@@ -1,8 +1,8 @@
 //! An allocation of pinned host memory.
 
 use super::allocation::{Allocation, Place, User};
-use crate::driver::call;
-use crate::{Context, Error, Result};
+use super::mapped::view_of;
+use crate::{Context, Error, Result, View};
 use std::ptr::{self, NonNull};
 
 /// Zeroed host memory that is pinned, and mapped into every context of its driver.
@@ -49,9 +49,6 @@ impl Pinned {
     /// Where kernels of `context` find it.
     pub fn address_in(&self, context: &Context) -> Result<u64> {
         context.driver().check_same(self.context.driver())?;
-        let (mut address, host) = (0, self.start.as_ptr().cast());
-        // SAFETY: `host` is a live mapped allocation of this driver.
-        unsafe { call!(context, cuMemHostGetDevicePointer_v2(&mut address, host, 0)) }?;
-        Ok(address)
+        view_of(context, NonNull::slice_from_raw_parts(self.start, 1)).map(View::address)
     }
 }
