@@ -9,12 +9,28 @@ use std::{fmt, io};
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call did not do what was asked.
+///
+/// Each function lists its own errors. These are common to many, and are seldom listed again:
+///
+/// - Any call that reaches the driver can give [`Driver`](Self::Driver). After a trap or a bad
+///   address in any kernel, every such call does.
+/// - Any call on a handle that was made before a `fork` can give [`Forked`](Self::Forked) in the
+///   child.
+/// - Where either stops an allocation, a compilation or a kernel, it is the `cause` of an
+///   [`Alloc`](Self::Alloc), a [`Compile`](Self::Compile) or a [`Fault`](Self::Fault).
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Error {
-    /// There is no room now, and nothing was sent. From `try_flush`: not all has been taken yet.
+    /// There is no room now, and nothing was sent. From `try_flush`, it means that the kernel has
+    /// not taken everything yet.
+    ///
+    /// A blocking call gives it too where waiting cannot help, because only the program can make
+    /// room: a `Caller` must first receive a reply, and a `Feed` must first take a chunk.
     Full,
     /// There is no message now.
+    ///
+    /// A blocking call gives it too where waiting cannot help: a `Caller` that has no request in
+    /// flight will get no reply.
     Empty,
     /// The time was up first. A send that gives this sent nothing, and a receive took nothing.
     Timeout {
@@ -26,7 +42,8 @@ pub enum Error {
     Disconnected,
     /// The kernel was told to stop.
     Stopped,
-    /// The kernel returned with this ring still open, or with messages unread.
+    /// The kernel returned with this ring still open, or with messages unread. A transfer, echo or
+    /// handler that does not park returns when it has had no work for its timeout.
     Exited,
     /// The kernel trapped or faulted, or could not be launched.
     Fault {
@@ -97,9 +114,12 @@ pub enum Error {
         /// Why, and what to do.
         reason: &'static str,
     },
-    /// The call would wait for ever. Loading a module, unpinning memory and making room for more
-    /// streams wait for a kernel that does not park. A ring waits for a kernel that the same thread
-    /// [keeps off the GPU](crate::Context::while_parked).
+    /// The call would wait for ever, in one of two ways:
+    ///
+    /// - It loads a module, unpins memory or needs room for more streams. The driver makes that
+    ///   wait for every running kernel, and one of them does not park.
+    /// - It waits for a kernel that the same thread [keeps off the
+    ///   GPU](crate::Context::while_parked).
     WouldDeadlock,
     /// The handle was made before this process was forked.
     Forked,
@@ -172,8 +192,9 @@ pub enum Error {
         /// The driver's description of it.
         text: Box<str>,
     },
-    /// A GPU thread's call timed out before its answer was ready. That is also what comes of a server
-    /// that waits for its own kernel, as another library's free or module load does.
+    /// A GPU thread's call timed out before its answer was ready. Either the server was too slow,
+    /// or it made a call that waits for its own kernel, such as another library's free or module
+    /// load.
     TooLate,
 }
 
@@ -285,7 +306,8 @@ impl Error {
         }
     }
 
-    /// Fails if a stream of `T` that is read or written as bytes stands inside an element.
+    /// Fails unless `bytes` is a whole number of elements. A stream that is read or written as
+    /// bytes may have stopped inside one.
     #[inline]
     pub(crate) fn whole<T>(bytes: usize) -> Result<()> {
         if bytes.is_multiple_of(size_of::<T>()) {

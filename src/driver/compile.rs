@@ -38,6 +38,14 @@ impl JitOptions {
 
 impl Context {
     /// Compiles and loads one PTX module that stands alone.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::Unsupported`] if `ptx` is not text that starts with white space, a comment or a
+    ///   directive, or if it has a NUL before its end.
+    /// - [`Error::Compile`], with the compiler's log, if it does not compile or load.
+    /// - [`Error::WouldDeadlock`] beside a kernel that does not park. Load modules before such a
+    ///   kernel starts.
     pub fn load(&self, ptx: &str) -> Result<Module> {
         let image = source(ptx)?.into_bytes_with_nul();
         // SAFETY: the image is text that ends in a NUL.
@@ -49,6 +57,11 @@ impl Context {
     ///
     /// Name one of the constants in [`ptx`](crate::ptx) beside your own code:
     /// `gpu.link(&[pinring::ptx::LIBRARY, MY_KERNEL])`.
+    ///
+    /// # Errors
+    ///
+    /// As for [`load`](Self::load). A function that is declared and not defined gives
+    /// [`Error::Compile`], and an empty list gives [`Error::TooSmall`].
     pub fn link(&self, modules: &[&str]) -> Result<Module> {
         self.link_with(modules, JitOptions::new())
     }
@@ -58,6 +71,11 @@ impl Context {
     /// A block has 65,536 registers, so one of 1,024 threads needs a bound of 64. Left to itself the
     /// compiler may give a handler more, and that block is then refused. What does not fit under the
     /// bound is kept in memory, which is slower.
+    ///
+    /// # Errors
+    ///
+    /// As for [`link`](Self::link), and [`Error::TooSmall`] or [`Error::TooLarge`] if `registers`
+    /// is out of range.
     pub fn link_with_registers(&self, modules: &[&str], registers: u32) -> Result<Module> {
         let (what, registers) = ("the bound on a thread's registers", registers as usize);
         Error::at_least(what, registers, 24).and(Error::at_most(what, registers, 255))?;

@@ -89,6 +89,11 @@ impl Current {
 
 impl Driver {
     /// The primary context of a GPU, which the CUDA runtime and most libraries also use.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::NoDevice`] if there is no such GPU, [`Error::OldDevice`] if it is older than sm_70,
+    /// and [`Error::Unsupported`] if it cannot map host memory.
     pub fn context(&self, ordinal: usize) -> Result<Context> {
         self.check_process()?;
         let mut primaries = lock(&self.0.primaries);
@@ -107,6 +112,10 @@ impl Driver {
 
     /// A new context, apart from the primary one. Kernels of different contexts take turns on a
     /// GPU, so a ring in one is slow while another is busy.
+    ///
+    /// # Errors
+    ///
+    /// As for [`context`](Self::context).
     pub fn separate_context(&self, ordinal: usize) -> Result<Context> {
         let (device, mut raw) = (usable(self.device(ordinal)?)?, CUcontext::NULL);
         let (flags, handle) = (sys::CU_CTX_MAP_HOST, device.as_raw());
@@ -122,6 +131,10 @@ impl Driver {
     ///
     /// For a green or otherwise partitioned context, [`Context::device`] gives the multiprocessors
     /// of its part.
+    ///
+    /// # Errors
+    ///
+    /// As for [`context`](Self::context), if the context's GPU is unusable.
     ///
     /// # Safety
     ///
@@ -169,6 +182,10 @@ fn usable(device: Device) -> Result<Device> {
 
 impl Context {
     /// The primary context of GPU `ordinal`, on the installed driver.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Driver::cuda`] and [`Driver::context`].
     pub fn new(ordinal: usize) -> Result<Self> {
         Driver::cuda()?.context(ordinal)
     }
@@ -185,6 +202,10 @@ impl Context {
     }
 
     /// Bytes of device memory that are free now.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Driver`] if the driver fails.
     pub fn free_memory(&self) -> Result<usize> {
         let (mut free, mut total) = (0, 0);
         // SAFETY: the pointers are to locals.
@@ -198,6 +219,10 @@ impl Context {
     }
 
     /// Runs `work` with this context current, for raw driver calls, then restores the caller's.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Driver`] if the context cannot be made current. Then `work` does not run.
     pub fn with_current<R>(&self, work: impl FnOnce() -> R) -> Result<R> {
         self.0.current.with(work)
     }

@@ -41,6 +41,10 @@ impl Device {
 
 impl Driver {
     /// Every GPU that the driver lists.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Driver`] if the driver fails.
     pub fn devices(&self) -> Result<Vec<Device>> {
         (0..self.device_count()?).map(|ordinal| self.device(ordinal)).collect()
     }

@@ -113,6 +113,13 @@ const MAX_PARAMS: usize = 13;
 impl Function {
     /// Queues the kernel on `stream`. For one that talks to the host, use [`Kernel`](crate::Kernel).
     ///
+    /// # Errors
+    ///
+    /// - [`Error::Unsupported`] if `stream` belongs to another context.
+    /// - [`Error::TooLarge`] if the grid asks for more shared memory than a block can have.
+    /// - [`Error::Driver`] if the driver refuses the launch, as it does for a block that is too
+    ///   large. A fault in the kernel comes later, from a wait or query.
+    ///
     /// # Safety
     ///
     /// - `args` match the kernel's parameters in number, size and meaning.

@@ -41,6 +41,11 @@ impl Module {
     }
 
     /// The kernel called `name`.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::NotFound`] if the module has no such kernel. On the loopback, [`Error::Driver`] if
+    /// the kernel has no stand-in.
     pub fn function(&self, name: &str) -> Result<Function> {
         let mut raw = CUfunction::NULL;
         // SAFETY: the module is alive, and the name is a C string.

@@ -37,8 +37,9 @@ impl Context {
     ///
     /// # Errors
     ///
-    /// Beside a kernel that does not park, there is room for 128 more streams at once, of which each
-    /// [`Kernel`](crate::Kernel) takes one. Then comes [`Error::WouldDeadlock`](crate::Error::WouldDeadlock).
+    /// [`Error::WouldDeadlock`](crate::Error::WouldDeadlock) if a kernel that does not park is
+    /// running, and 128 streams that were made beside it are still alive. Each
+    /// [`Kernel`](crate::Kernel) has one.
     pub fn stream(&self) -> Result<Stream> {
         self.stream_with(Priority::Normal)
     }
@@ -135,18 +136,31 @@ impl Context {
 
 impl Stream {
     /// Waits for all work queued so far.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Driver`](crate::Error::Driver) if the driver fails, or if any kernel of the context
+    /// has faulted.
     pub fn synchronize(&self) -> Result<()> {
         // SAFETY: `self` keeps the stream alive.
         unsafe { call!(self.context(), cuStreamSynchronize(self.as_raw())) }
     }
 
     /// Whether all work queued so far is done.
+    ///
+    /// # Errors
+    ///
+    /// As for [`synchronize`](Self::synchronize).
     pub fn is_done(&self) -> Result<bool> {
         // SAFETY: `self` keeps the stream alive.
         self.context().query("cuStreamQuery", |api| unsafe { api.cuStreamQuery(self.as_raw()) })
     }
 
     /// An event that is done when the work queued so far is.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Driver`](crate::Error::Driver) if the driver fails.
     pub fn record(&self) -> Result<Event> {
         let (context, mut raw) = (self.context(), CUevent::NULL);
         // SAFETY: the pointer is to a local.
@@ -158,6 +172,10 @@ impl Stream {
     }
 
     /// Makes later work on this stream wait for `event`, which may be of another context.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Unsupported`](crate::Error::Unsupported) if `event` belongs to another driver.
     pub fn wait_for(&self, event: &Event) -> Result<()> {
         self.context().driver().check_same(event.context.driver())?;
         // SAFETY: both handles are alive, and of this driver.
@@ -200,12 +218,20 @@ impl fmt::Debug for Stream {
 
 impl Event {
     /// Waits until it is done.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Stream::synchronize`].
     pub fn synchronize(&self) -> Result<()> {
         // SAFETY: `self` keeps the event alive.
         unsafe { call!(self.context, cuEventSynchronize(self.raw)) }
     }
 
     /// Whether it is done.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Stream::synchronize`].
     pub fn is_done(&self) -> Result<bool> {
         // SAFETY: `self` keeps the event alive.
         self.context.query("cuEventQuery", |api| unsafe { api.cuEventQuery(self.raw) })

@@ -36,6 +36,11 @@ pub(super) struct Shared {
 
 impl Driver {
     /// The installed CUDA driver, started on first use.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::NoDriver`] if it is missing or cannot start, as on a machine with no GPU. Later
+    /// calls give the same error without trying again.
     pub fn cuda() -> Result<Self> {
         static CUDA: OnceLock<Result<Driver>> = OnceLock::new();
         let driver = CUDA.get_or_init(|| Self::new(sys::Cuda::open()?)).clone()?;
@@ -62,6 +67,10 @@ impl Driver {
     }
 
     /// The newest CUDA version that the driver supports, as major and minor.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Driver`] if the driver fails.
     pub fn version(&self) -> Result<(u32, u32)> {
         let mut version = 0;
         // SAFETY: the pointer is to a local.

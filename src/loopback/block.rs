@@ -48,7 +48,12 @@ impl Block {
         self.launch.grid
     }
 
-    /// The elements of `view` in `range`, to read. Traps if the range is not inside the view.
+    /// The elements of `view` in `range`, to read.
+    ///
+    /// # Panics
+    ///
+    /// If the range is not inside the view, or the view is null or misaligned. That traps the
+    /// kernel.
     ///
     /// # Safety
     ///
@@ -63,7 +68,11 @@ impl Block {
         unsafe { &*part(view, range) }
     }
 
-    /// The elements of `view` in `range`, to write. Traps if the range is not inside the view.
+    /// The elements of `view` in `range`, to write.
+    ///
+    /// # Panics
+    ///
+    /// As [`slice`](Self::slice) does.
     ///
     /// # Safety
     ///

@@ -60,9 +60,15 @@ pub(super) fn open(handle: Handle) -> (Ring<Region>, Region) {
 }
 
 impl Block {
-    /// Begins a launch. It comes before every other call below.
+    /// Begins a launch. It comes before every other call of the device library. Most of those panic
+    /// without it, and a panic is a trap.
     ///
     /// As on a GPU, it ends the block if the launch before this one returned for good.
+    ///
+    /// # Errors
+    ///
+    /// Where panics abort, the block cannot be ended from here. It then gives [`Status::Park`], and
+    /// the stand-in must return.
     pub fn enter(&mut self, life: Life) -> Result<(), Status> {
         let grid = region(life.descriptor, KERNEL_BYTES);
         let words = region(grid.load(KERNEL_LIFE), LIFE_BYTES);
@@ -80,12 +86,28 @@ impl Block {
     }
 
     /// A copy of the next slot from the host, which stays the next until it is recycled.
+    ///
+    /// # Errors
+    ///
+    /// - [`Status::NotReady`] if no message has come, and `may_wait` is false.
+    /// - [`Status::TimedOut`] or [`Status::Park`] if the wait has to end first.
+    /// - [`Status::Closed`] if the host has closed the ring, and all of it has been read.
+    /// - [`Status::Refused`] if the ring is of another kind, or its elements are not the size of
+    ///   `T`.
     pub fn recv<T: Pod>(&mut self, ring: Handle, may_wait: bool) -> Result<Vec<T>, Status> {
         Ok(self.recv_batch(ring, 1, may_wait)?.remove(0))
     }
 
     /// Copies of the next slot and those that have come after it. As on a GPU there are at most
     /// `most`, 32 and one for each thread, and they stop at the ring's end.
+    ///
+    /// # Errors
+    ///
+    /// As for [`recv`](Self::recv).
+    ///
+    /// # Panics
+    ///
+    /// Before [`enter`](Self::enter), or if the host's words in the ring have been overwritten.
     pub fn recv_batch<T: Pod>(
         &mut self,
         ring: Handle,
@@ -121,6 +143,14 @@ impl Block {
     }
 
     /// Reserves a slot to the host, fills it and publishes it. Any number of blocks may do so.
+    ///
+    /// # Errors
+    ///
+    /// - [`Status::NotReady`] if the ring is full, and `may_wait` is false.
+    /// - [`Status::TimedOut`] or [`Status::Park`] if the wait has to end first.
+    /// - [`Status::Closed`] if the ring is full, and the host has dropped its receiver.
+    /// - [`Status::Refused`] if the ring is of another kind, its elements are not the size of `T`,
+    ///   or its slots are too short.
     pub fn send<T: Pod>(
         &mut self,
         ring: Handle,
@@ -131,6 +161,10 @@ impl Block {
     }
 
     /// Sends one element. As on a GPU, where a warp's lanes share a slot, it needs room for 32.
+    ///
+    /// # Errors
+    ///
+    /// As for [`send`](Self::send).
     pub fn emit<T: Pod>(
         &mut self,
         ring: Handle,
@@ -141,6 +175,10 @@ impl Block {
     }
 
     /// Sends one thread's elements, if there are any. A slot needs room for 32 times as many.
+    ///
+    /// # Errors
+    ///
+    /// As for [`send`](Self::send).
     pub fn emit_all<T: Pod>(
         &mut self,
         ring: Handle,
@@ -203,6 +241,14 @@ impl Block {
     }
 
     /// Takes the next message of a word ring.
+    ///
+    /// # Errors
+    ///
+    /// As for [`recv`](Self::recv).
+    ///
+    /// # Panics
+    ///
+    /// Before [`enter`](Self::enter), or if the host's words in the ring have been overwritten.
     pub fn word_recv<T: Pod>(&mut self, ring: Handle, may_wait: bool) -> Result<T, Status> {
         let (ring, descriptor) = self.open::<T>(ring, Kind::WordsIn)?;
         let position = descriptor.load(RING_POSITION);
@@ -216,6 +262,14 @@ impl Block {
     }
 
     /// Waits for room for one message in a word ring to the host.
+    ///
+    /// # Errors
+    ///
+    /// As for [`send`](Self::send).
+    ///
+    /// # Panics
+    ///
+    /// Before [`enter`](Self::enter), or if the host's words in the ring have been overwritten.
     pub fn word_room<T: Pod>(&mut self, ring: Handle, may_wait: bool) -> Result<(), Status> {
         let (ring, descriptor) = self.open::<T>(ring, Kind::WordsOut)?;
         let mut producer = Producer::resume(ring.clone(), descriptor.load(RING_POSITION));
@@ -231,6 +285,10 @@ impl Block {
     }
 
     /// Sends on a word ring. It always releases, so it stands for both of the library's sends.
+    ///
+    /// # Errors
+    ///
+    /// As for [`send`](Self::send).
     pub fn word_send<T: Pod>(
         &mut self,
         ring: Handle,
@@ -245,6 +303,11 @@ impl Block {
     }
 
     /// Waits until a signal is not `last`, and returns what it is.
+    ///
+    /// # Errors
+    ///
+    /// [`Status::NotReady`] if it is still `last`, and `may_wait` is false. [`Status::TimedOut`] or
+    /// [`Status::Park`] if the wait has to end first.
     pub fn signal_wait(
         &mut self,
         signal: Handle,

@@ -22,6 +22,14 @@ struct ServerMemory {
 
 impl Block {
     /// One thread calls a [`Server`](crate::Server), and waits for its reply.
+    ///
+    /// # Errors
+    ///
+    /// - [`Status::Unanswered`] if the host dropped the call, and [`Status::Closed`] if it dropped
+    ///   the server.
+    /// - [`Status::TimedOut`] or [`Status::Park`] if the wait has to end first.
+    /// - [`Status::Refused`] if the handle is not a server's, or the sizes of its request and reply
+    ///   differ from these.
     pub fn call_host<Request: Pod, Reply: Pod>(
         &mut self,
         server: Handle,
@@ -31,7 +39,8 @@ impl Block {
     }
 
     /// A thread for each request calls a [`Server`](crate::Server). Each 32 of them share a cell, as a
-    /// warp's lanes do, and those warps call one after another.
+    /// warp's lanes do, and those warps call one after another. Each result is as for
+    /// [`call_host`](Self::call_host).
     pub fn call_host_each<Request: Pod, Reply: Pod>(
         &mut self,
         server: Handle,

@@ -71,6 +71,7 @@ use std::fmt;
 use table::Table;
 
 /// Device 0 of a new, default [`Loopback`].
+#[expect(clippy::missing_panics_doc, reason = "the default device is always usable")]
 pub fn context() -> Context {
     Loopback::new().driver().context(0).expect("a default loopback has a usable device")
 }

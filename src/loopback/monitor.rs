@@ -15,11 +15,10 @@ use std::sync::{Arc, Mutex};
 /// like a free or an unload, waits for the kernels launched so far. So does making a context's 35th
 /// stream, and every 43rd after that. A launch waits for the frees that are under way.
 ///
-/// Calls go by their names in [`Api`]. Any other name panics, as does failing with `CUDA_SUCCESS`.
-/// Calls that look up an error's text or exchange the capture mode are neither counted nor failed. A
-/// free, destroy, release or pop that is made to fail still takes effect, so what stays
-/// [`live`](Self::live) is a real leak. Failing with a sticky status, such as 700 or 719, ends all
-/// work and leaves every context unusable, as it does on a GPU.
+/// Calls go by their names in [`Api`]. Calls that look up an error's text or exchange the capture
+/// mode are neither counted nor failed. A free, destroy, release or pop that is made to fail still
+/// takes effect, so what stays [`live`](Self::live) is a real leak. Failing with a sticky status,
+/// such as 700 or 719, ends all work and leaves every context unusable, as it does on a GPU.
 ///
 /// ```
 /// use pinring::loopback::{Live, Loopback, Monitor};
@@ -103,6 +102,10 @@ impl Monitor {
     }
 
     /// How many calls of this name have begun.
+    ///
+    /// # Panics
+    ///
+    /// If [`Api`] has no call of this name.
     #[track_caller]
     pub fn calls_to(&self, name: &str) -> usize {
         let name = known(name);
@@ -113,6 +116,10 @@ impl Monitor {
     ///
     /// This passes over `cuCtxPushCurrent_v2`. To a caller its failure is that of the call it
     /// leads to, except that a free would never be made.
+    ///
+    /// # Panics
+    ///
+    /// If `status` is `CUDA_SUCCESS`.
     #[track_caller]
     pub fn fail_nth(&self, nth: usize, status: CUresult) {
         check_failure(status);
@@ -120,6 +127,10 @@ impl Monitor {
     }
 
     /// Fails every call of this name with `status`.
+    ///
+    /// # Panics
+    ///
+    /// If [`Api`] has no call of this name, or `status` is `CUDA_SUCCESS`.
     #[track_caller]
     pub fn fail_every(&self, name: &str, status: CUresult) {
         check_failure(status);
@@ -165,6 +176,10 @@ impl Monitor {
 
     /// Makes and adopts a green context, with this many of a device's multiprocessors. Its frees and
     /// those of the primary context wait for the work of both.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Driver::context`].
     pub fn green_context(&self, ordinal: usize, multiprocessors: u32) -> Result<Context> {
         let primary = self.driver.context(ordinal)?;
         let raw = self.machine.lock().create_green(primary.as_raw(), multiprocessors);

@@ -35,6 +35,11 @@ unsafe impl<T: Sync> Sync for MappedBuffer<T> {}
 
 impl Context {
     /// A pinned buffer of `len` zeroed elements.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Overflow`] if the size is more than `isize::MAX` bytes, and [`Error::Alloc`] if
+    /// that much cannot be pinned.
     pub fn mapped<T: Pod>(&self, len: usize) -> Result<MappedBuffer<T>> {
         let bytes = Error::product(len, size_of::<T>())?;
         let slack = align_of::<T>().saturating_sub(Pinned::ALIGN);
@@ -76,6 +81,10 @@ impl<T> MappedBuffer<T> {
     /// This is for a kernel that shares the buffer with a running host. Whoever launches it keeps
     /// the buffer alive, orders the accesses of both sides, and meanwhile uses the raw pointers in
     /// place of the slice. Otherwise use [`Scope::view_mut`](crate::Scope::view_mut).
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Unsupported`] if `context` belongs to another driver.
     pub fn view_in(&self, context: &Context) -> Result<View<T>> {
         let Some(memory) = &self.memory else { return Ok(View::new(0, self.len())) };
         let padding = self.elements.addr().get() - memory.start().addr().get();

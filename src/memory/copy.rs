@@ -51,6 +51,10 @@ impl<'scope, T> DeviceTile<'scope, T> {
     }
 
     /// The elements in `range`.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Mapped::part`].
     pub fn part(&self, range: Range<usize>) -> Result<Self> {
         check_range(&range, self.view.len())?;
         let address = self.view.address() + (range.start * size_of::<T>()) as u64;
@@ -58,6 +62,11 @@ impl<'scope, T> DeviceTile<'scope, T> {
     }
 
     /// The same memory, with the rows of a tile `pitch` elements apart.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::TooLarge`] if that is more bytes than the GPU's
+    /// [`max_pitch`](crate::Device::max_pitch).
     pub fn with_pitch(&self, pitch: usize) -> Result<Self> {
         Error::at_most(DEVICE_PITCH, pitch, self.max_pitch())?;
         Ok(Self { pitch: Some(pitch), ..*self })
@@ -73,21 +82,41 @@ const DEVICE_PITCH: &str = "the device's pitch in elements";
 
 impl<'scope, T: Pod> DeviceTile<'scope, T> {
     /// Queues a copy of all of `from` to the device.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::OutOfBounds`] if the device memory is shorter than `from`.
     pub fn copy_from(&self, from: &'scope Mapped<T>) -> Result<()> {
         self.copy(Window::one_row(NonNull::from(&**from)), None, Direction::ToDevice)
     }
 
     /// Queues a copy from the device that fills `to`.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::OutOfBounds`] if the device memory is shorter than `to`.
     pub fn copy_to(&self, to: &'scope mut Mapped<T>) -> Result<()> {
         self.copy(Window::one_row(NonNull::from(&mut **to)), None, Direction::ToHost)
     }
 
     /// Queues a 2D or 3D copy of `from` to the device.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::TooSmall`] if the [pitch](Self::with_pitch) is less than the tile's width.
+    /// - [`Error::OutOfBounds`] or [`Error::Overflow`] if the device memory is shorter than pitch ×
+    ///   height × depth.
+    /// - [`Error::TooLarge`] if there are gaps between the rows, and the whole volume is wider than
+    ///   the GPU's [`max_pitch`](crate::Device::max_pitch).
     pub fn copy_from_tile(&self, from: Volume<&'scope Mapped<T>>) -> Result<()> {
         self.copy(from.window, self.pitch, Direction::ToDevice)
     }
 
     /// Queues a 2D or 3D copy from the device that fills `to`, and nothing between its rows.
+    ///
+    /// # Errors
+    ///
+    /// As for [`copy_from_tile`](Self::copy_from_tile).
     pub fn copy_to_tile(&self, to: Volume<&'scope mut Mapped<T>>) -> Result<()> {
         self.copy(to.window, self.pitch, Direction::ToHost)
     }

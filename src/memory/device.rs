@@ -34,6 +34,11 @@ pub(crate) struct DeviceMemory {
 
 impl Context {
     /// A buffer of `len` zeroed elements.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Overflow`] if the size is more than `isize::MAX` bytes, and [`Error::Alloc`] if the
+    /// GPU has no room.
     pub fn zeros<T: Pod>(&self, len: usize) -> Result<DeviceBuffer<T>> {
         self.zeros_for(User::Program, len)
     }
@@ -51,6 +56,10 @@ impl Context {
 
     /// A buffer that holds a copy of `data`, made by the driver's own copy. For much data,
     /// [`upload_slice`](Self::upload_slice) is faster.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Alloc`] if the GPU has no room.
     pub fn buffer<T: Pod>(&self, data: &[T]) -> Result<DeviceBuffer<T>> {
         self.buffer_for(User::Program, data)
     }
@@ -124,6 +133,10 @@ impl<T> DeviceBuffer<T> {
 impl<T: Pod> DeviceBuffer<T> {
     /// Its elements, fetched by the driver's own copy. For much data,
     /// [`download_slice`](Context::download_slice) is faster.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Alloc`] if the host has no room, and [`Error::Driver`] if the copy fails.
     pub fn to_vec(&self) -> Result<Vec<T>> {
         self.read(self.view())
     }

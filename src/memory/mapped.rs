@@ -41,31 +41,52 @@ impl<T> Mapped<T> {
     }
 
     /// The elements in `range`.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::OutOfBounds`] if the range goes past the last element, and [`Error::TooSmall`] if
+    /// it ends before it starts.
     pub fn part(&self, range: Range<usize>) -> Result<&Self> {
         check_range(&range, self.len())?;
         Ok(Self::new(&self.0[range]))
     }
 
     /// The elements in `range`, to write.
+    ///
+    /// # Errors
+    ///
+    /// As for [`part`](Self::part).
     pub fn part_mut(&mut self, range: Range<usize>) -> Result<&mut Self> {
         check_range(&range, self.len())?;
         Ok(Self::new_mut(&mut self.0[range]))
     }
 
     /// Parts of `len` elements each; the last may be shorter.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::TooSmall`] if `len` is zero.
     pub fn parts(&self, len: usize) -> Result<impl ExactSizeIterator<Item = &Self>> {
         Error::at_least(PART_LEN, len, 1)?;
         Ok(self.0.chunks(len).map(Self::new))
     }
 
     /// Disjoint, writable parts of `len` elements each; the last may be shorter.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::TooSmall`] if `len` is zero.
     pub fn parts_mut(&mut self, len: usize) -> Result<impl ExactSizeIterator<Item = &mut Self>> {
         Error::at_least(PART_LEN, len, 1)?;
         Ok(self.0.chunks_mut(len).map(Self::new_mut))
     }
 
     /// The first `mid` elements and the rest, both writable. Unlike a slice's, the two halves are
-    /// still known to be pinned, and a `mid` past the end is an error.
+    /// still known to be pinned.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::OutOfBounds`] if `mid` is past the end.
     pub fn split_at_mut(&mut self, mid: usize) -> Result<(&mut Self, &mut Self)> {
         check_range(&(0..mid), self.len())?;
         let (first, rest) = self.0.split_at_mut(mid);

@@ -33,6 +33,11 @@ impl Stream {
     ///
     /// `memory` is anything that owns buffers: one, a tuple, a struct, an `Arc`. If `queue` fails
     /// or panics, this waits as [`scope`](Self::scope) does.
+    ///
+    /// # Errors
+    ///
+    /// The error of `queue`, or [`Error::Driver`](crate::Error::Driver) if the end of the work
+    /// cannot be recorded. Either comes with `memory`, after the work queued so far has ended.
     pub fn submit<M: 'static>(
         &self,
         memory: M,
@@ -59,7 +64,10 @@ impl<M> Pending<M> {
 
     /// Waits for the work, and gives the memory back.
     ///
-    /// An error holds the memory too, unless the work may still be running; then it is leaked.
+    /// # Errors
+    ///
+    /// [`Error::Driver`](crate::Error::Driver) if the wait fails or a kernel has faulted. The error
+    /// comes with the memory, unless the work may still be running; then the memory is leaked.
     pub fn wait(mut self) -> Result<M, Refused<Option<M>>> {
         self.finish()
     }

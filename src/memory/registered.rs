@@ -115,6 +115,14 @@ impl Registration {
 
 impl Context {
     /// Pins the slice that `owner` holds, at whatever alignment, for kernels to read and write.
+    ///
+    /// # Errors
+    ///
+    /// Each comes with `owner`.
+    ///
+    /// - [`Error::Overlap`] if some of the slice is pinned already.
+    /// - [`Error::CannotRegister`] if the GPU cannot use registered memory.
+    /// - [`Error::Alloc`] if that much cannot be pinned, or if the driver refuses the pages.
     pub fn register<T, M>(&self, owner: M) -> Result<Registered<M>, Refused<M>>
     where
         T: Pod + Send + Sync,
@@ -126,6 +134,11 @@ impl Context {
     /// Pins the slice that `owner` holds, for kernels only to read: an `Arc<[T]>`, or a read-only
     /// file mapping. Pages that are mapped read-only need
     /// [`can_register_read_only`](crate::Device::can_register_read_only).
+    ///
+    /// # Errors
+    ///
+    /// As for [`register`](Self::register). [`Error::CannotRegister`] also means that the pages are
+    /// mapped read-only, and the GPU cannot use such pages.
     pub fn register_read_only<T, M>(&self, owner: M) -> Result<Registered<M, false>, Refused<M>>
     where
         T: Pod + Send + Sync,
@@ -136,9 +149,9 @@ impl Context {
 
     /// Pins a borrowed slice while `work` runs, and unpins it even if that panics.
     ///
-    /// Unpinning waits for every running kernel. So beside one that does not park this fails with
-    /// [`Error::WouldDeadlock`], and if one is launched during `work`, it returns only when that
-    /// kernel has ended. [`register`](Self::register) has neither limit.
+    /// Unpinning waits for every running kernel. So if one that does not park is launched during
+    /// `work`, this returns only when that kernel has ended. [`register`](Self::register) does not
+    /// wait like that, and also works beside such a kernel.
     ///
     /// ```
     /// # let gpu = pinring::loopback::context();
@@ -149,6 +162,11 @@ impl Context {
     /// assert_eq!(bytes, [0, 1, 2, 0]);
     /// # Ok::<(), pinring::Error>(())
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// The error of `work`, those of [`register`](Self::register), and [`Error::WouldDeadlock`]
+    /// beside a kernel that does not park.
     pub fn with_registered<T: Pod, R>(
         &self,
         slice: &mut [T],
@@ -161,6 +179,11 @@ impl Context {
 
     /// As [`with_registered`](Self::with_registered), for kernels only to read. Pages that are
     /// mapped read-only need [`can_register_read_only`](crate::Device::can_register_read_only).
+    ///
+    /// # Errors
+    ///
+    /// As for [`with_registered`](Self::with_registered) and
+    /// [`register_read_only`](Self::register_read_only).
     pub fn with_registered_read_only<T: Pod, R>(
         &self,
         slice: &[T],
@@ -220,8 +243,12 @@ impl<T, M: Deref<Target = [T]> + Send, const WRITABLE: bool> Registered<M, WRITA
         }
     }
 
-    /// Unpins the memory and gives its owner back. Beside a kernel that does not park, it fails
-    /// with [`Error::WouldDeadlock`].
+    /// Unpins the memory and gives its owner back.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::WouldDeadlock`] beside a kernel that does not park. An error comes with `self`.
+    #[expect(clippy::missing_panics_doc, reason = "a value that is whole has its parts")]
     pub fn into_inner(mut self) -> Result<M, Refused<Self>> {
         let (mut registration, owner) = self.parts.take().expect("only this and `drop` take them");
         match registration.unregister_if_gate_open() {
@@ -252,6 +279,10 @@ impl<T, M: Deref<Target = [T]> + Send, const WRITABLE: bool> Registered<M, WRITA
     }
 
     /// As [`MappedBuffer::view_in`](crate::MappedBuffer::view_in).
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Driver`] if the driver of `context` has not pinned the memory.
     pub fn view_in(&self, context: &Context) -> Result<View<T>> {
         view_of(context, self.elements())
     }

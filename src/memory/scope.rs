@@ -39,6 +39,11 @@ impl Stream {
     /// # Ok::<(), pinring::Error>(())
     /// ```
     ///
+    /// # Errors
+    ///
+    /// The error of `work`. Otherwise [`Error::Driver`](crate::Error::Driver) if the wait fails or
+    /// a kernel has faulted.
+    ///
     /// # Aborts
     ///
     /// If the wait fails, and so does every query of the stream for two seconds, and not because a
@@ -88,16 +93,28 @@ impl<'scope> Scope<'scope, '_> {
     }
 
     /// Lends host memory for kernels to read.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Driver`](crate::Error::Driver) if the stream's driver has not pinned the memory.
     pub fn view<T>(&self, memory: &'scope Mapped<T>) -> Result<View<T>> {
         view_of(self.stream.context(), NonNull::from(&**memory))
     }
 
     /// Lends host memory for kernels to read and write.
+    ///
+    /// # Errors
+    ///
+    /// As for [`view`](Self::view).
     pub fn view_mut<T>(&self, memory: &'scope mut Mapped<T>) -> Result<View<T>> {
         view_of(self.stream.context(), NonNull::from(&mut **memory))
     }
 
     /// Lends a buffer of the stream's context, for any number of copies and kernels.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Unsupported`](crate::Error::Unsupported) if `buffer` belongs to another context.
     pub fn lend<T>(
         &'scope self,
         buffer: &'scope mut DeviceBuffer<T>,

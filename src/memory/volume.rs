@@ -81,11 +81,20 @@ pub(super) fn count([width, height, depth]: [usize; 3]) -> Result<usize> {
 
 impl<T> Mapped<T> {
     /// Its leading elements as a volume of this extent.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::OutOfBounds`] or [`Error::Overflow`] if the volume has more elements than the
+    /// slice.
     pub fn volume(&self, extent: [usize; 3]) -> Result<Volume<&Self>> {
         Window::over(NonNull::from(&**self), extent).map(Volume::new)
     }
 
     /// Its leading elements as a writable volume of this extent.
+    ///
+    /// # Errors
+    ///
+    /// As for [`volume`](Self::volume).
     pub fn volume_mut(&mut self, extent: [usize; 3]) -> Result<Volume<&mut Self>> {
         Window::over(NonNull::from(&mut **self), extent).map(Volume::new)
     }
@@ -117,6 +126,10 @@ impl<B> Volume<B> {
     }
 
     /// The box of this `extent` that starts at `origin`, counted from this one's own corner.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::OutOfBounds`] if the box does not fit in this one.
     pub fn tile(self, origin: [usize; 3], extent: [usize; 3]) -> Result<Self> {
         for (axis, unit) in ["columns", "rows", "planes"].into_iter().enumerate() {
             Error::inside(unit, origin[axis], extent[axis], self.extent()[axis])?;
@@ -126,6 +139,10 @@ impl<B> Volume<B> {
 
     /// Splits it into disjoint tiles of this `extent`, along x first. Those at its far edges are
     /// cut to fit.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::TooSmall`] if a side of `extent` is zero.
     pub fn tiles(self, extent: [usize; 3]) -> Result<impl ExactSizeIterator<Item = Self>> {
         for (side, what) in extent.into_iter().zip(TILE_SIDES) {
             Error::at_least(what, side, 1)?;

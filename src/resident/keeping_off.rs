@@ -36,8 +36,9 @@ impl Context {
     ///
     /// # Errors
     ///
-    /// [`Error::WouldDeadlock`](crate::Error::WouldDeadlock) beside a kernel that does not park. A
-    /// wait inside `work` for a kernel that is kept off gives the same.
+    /// [`Error::WouldDeadlock`](crate::Error::WouldDeadlock) beside a kernel that does not park, in
+    /// which case `work` does not run. A wait inside `work` for a kernel that is kept off gives the
+    /// same.
     pub fn while_parked<R>(&self, work: impl FnOnce() -> R) -> Result<R> {
         self.if_gate_open(|| {
             let mut kernels = Roster::of(self).kernels();

@@ -49,6 +49,12 @@ pub struct Kernel(pub(super) Arc<Handles>);
 
 impl Context {
     /// A kernel with no rings and no function yet. See [`Kernel`].
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::Unsupported`] for [`Options::resident`] on a GPU with a display watchdog.
+    /// - [`Error::Alloc`] if there is no memory for its control words.
+    /// - [`Error::WouldDeadlock`] if it can get no [stream](Self::stream).
     pub fn kernel(&self, options: Options) -> Result<Kernel> {
         if options.kind == Lifetime::Resident && self.device().has_watchdog {
             let reason =
@@ -88,8 +94,15 @@ impl Context {
 impl Kernel {
     /// Runs `function` with a [`Life`](crate::loopback::Life) and then `args`. Can be done once.
     ///
-    /// Unless it runs [once](crate::Options::once), a grid that cannot be on the GPU all at once is
-    /// refused.
+    /// # Errors
+    ///
+    /// - [`Error::Unsupported`] if it has been launched already, or `function` belongs to another
+    ///   context.
+    /// - [`Error::TooSmall`] if the grid has no blocks or no threads.
+    /// - [`Error::TooLarge`] if a block has too many threads or too much shared memory. Also if the
+    ///   blocks cannot all be on the GPU together, unless the kernel runs [once](Options::once).
+    /// - [`Error::Stopped`] after [`stop`](Self::stop).
+    /// - [`Error::Fault`] if the driver refuses the launch.
     ///
     /// # Safety
     ///
@@ -112,6 +125,11 @@ impl Kernel {
     }
 
     /// Relaunches the kernel if it is parked, so that the next message does not have to wait for that.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Stopped`], [`Error::Exited`], [`Error::Fault`] or [`Error::Mismatch`] if the kernel
+    /// is known to take no more work. A launch that fails is a `Fault`.
     pub fn wake(&self) -> Result<()> {
         self.check()?;
         self.notify()
@@ -135,13 +153,23 @@ impl Kernel {
     ///
     /// # Errors
     ///
-    /// Its fault or refusal, if it had one. [`Error::Exited`] if it returned with messages unread,
-    /// unless it did so because its own reader had gone.
+    /// - [`Error::Timeout`] if it is still on the GPU, or queued, when the time is up.
+    /// - [`Error::Fault`] if it trapped or could not be launched, and [`Error::Mismatch`] if it
+    ///   refused a ring.
+    /// - [`Error::Exited`] if it returned with messages unread. A ring that it abandoned, because
+    ///   its own reader had gone, does not count.
+    /// - [`Error::WouldDeadlock`] if it has work, and this thread [keeps it off the
+    ///   GPU](Context::while_parked).
+    /// - [`Error::Driver`] if queries of its stream have failed for a second.
     pub fn join(&self, wait: impl Into<Wait>) -> Result<()> {
         self.join_while(wait.into(), &|| Ok(()))
     }
 
     /// As [`join`](Self::join) with no limit. Dropping the future changes nothing.
+    ///
+    /// # Errors
+    ///
+    /// As for [`join`](Self::join), and [`Error::Unsupported`] if no thread can be started.
     #[cfg(feature = "async")]
     pub async fn join_async(&self) -> Result<()> {
         self.wait_elsewhere(Self::join_while).await
@@ -150,6 +178,15 @@ impl Kernel {
     /// Waits until the kernel has taken everything sent to it, stops it, and waits for its end. What
     /// it sent can still be read afterwards. A kernel whose outbound ring is full cannot go on, so
     /// have another thread read that ring, or empty it first.
+    ///
+    /// # Errors
+    ///
+    /// As for [`join`](Self::join), and these two if messages are left unread:
+    ///
+    /// - [`Error::Disconnected`] if the kernel has abandoned their ring.
+    /// - [`Error::Stopped`] if it was stopped before it took them.
+    ///
+    /// An error that comes while messages are unread does not stop the kernel.
     pub fn shutdown(&self, wait: impl Into<Wait>) -> Result<()> {
         self.shutdown_while(wait.into(), &|| Ok(()))
     }
@@ -158,6 +195,10 @@ impl Kernel {
     ///
     /// If the future is dropped while the kernel still has messages to take, nothing changes. If it is
     /// dropped later, the kernel may have been stopped, and still finishes all that was sent.
+    ///
+    /// # Errors
+    ///
+    /// As for [`shutdown`](Self::shutdown), and [`Error::Unsupported`] if no thread can be started.
     #[cfg(feature = "async")]
     pub async fn shutdown_async(&self) -> Result<()> {
         self.wait_elsewhere(Self::shutdown_while).await

@@ -7,6 +7,10 @@ use std::time::Duration;
 /// By default a wait spins for 200 µs, yields until 2 ms, and then sleeps in steps that grow to 4 ms.
 /// That costs little while a kernel is quiet, but its next message may wait for a whole step.
 ///
+/// Even a wait that spins makes driver calls. Once it has lasted 200 µs, it asks about the kernel
+/// at most once a millisecond. A transfer that is held back by `after` also queries that event at
+/// each poll.
+///
 /// ```
 /// use pinring::Pace;
 /// use std::time::Duration;

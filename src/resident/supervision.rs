@@ -48,7 +48,7 @@ impl Kernel {
         let (wait, mut start) = (wait.started(), Instant::now());
         let (is_try, mut now) = (wait.is_try(), start);
         let error = loop {
-            // A short wait makes no driver call.
+            // A short wait does not query the stream, so it is spared the time that a query takes.
             match self.0.supervise(now, is_try, is_try || now - start >= FIRST_QUERY) {
                 Err(error) => break error,
                 Ok(true) => cap_time_waited(&mut start, now),

@@ -8,6 +8,10 @@ use std::time::{Duration, Instant};
 ///
 /// The end's [`Pace`] says how it spins and sleeps meanwhile.
 ///
+/// The limit cannot cut a driver call short. A call that has to relaunch a parked kernel waits for
+/// that launch, and another thread's free holds a launch up until the GPU is idle. The `try_`
+/// methods never wait for the ring, but can wait for a launch in the same way.
+///
 /// ```
 /// # use pinring::{Error, Slots, Wait};
 /// # use std::time::{Duration, Instant};

@@ -33,6 +33,11 @@ for_each_call!(table);
 impl Cuda {
     /// Opens `libcuda.so.1`, which then stays loaded. With the `link` feature the program is linked
     /// against it already, and this cannot fail.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::NoDriver`](crate::Error::NoDriver) if the library is missing, or lacks a call that
+    /// CUDA 10.2 has.
     #[allow(clippy::missing_transmute_annotations, reason = "each field has its type")]
     pub fn open() -> Result<Self> {
         let (library, mut cuda) = (Library::open()?, Self::EMPTY);
