@@ -13,7 +13,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Each function lists its own errors. These are common to many, and are seldom listed again:
 ///
 /// - Any call that reaches the driver can give [`Driver`](Self::Driver). After a trap or a bad
-///   address in any kernel, every such call does.
+///   address in any kernel, nearly all of them do.
 /// - Any call on a handle that was made before a `fork` can give [`Forked`](Self::Forked) in the
 ///   child.
 /// - Where either stops an allocation, a compilation or a kernel, it is the `cause` of an

@@ -1,8 +1,9 @@
 //! What a higher layer keeps with a context from one call to the next.
 //!
-//! Kept handles hold a context themselves, and would keep it alive for ever if that one led back to
-//! them. So they are made from a *bare* context, which shares everything but the cache. The cache
-//! goes with the last context that is not bare, and the driver's context goes after it.
+//! Every handle holds its context. If a cached handle's context also held the cache, neither would
+//! ever be freed. So cached handles are made from a *bare* context, which shares everything but the
+//! cache. The cache is dropped with the last context that is not bare, and the driver's context
+//! after it.
 
 use super::context::Shared;
 use super::lock;

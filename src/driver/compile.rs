@@ -166,7 +166,7 @@ impl Context {
                 match unsafe {
                     call!(self, cuModuleGetFunction(&mut function, raw, name.as_ptr().cast()))
                 } {
-                    // Whoever asks for such a kernel is told.
+                    // A kernel that is missing or cannot run is reported by `Module::function`.
                     Ok(())
                     | Err(Error::Driver {
                         code: sys::CUDA_ERROR_NOT_FOUND | sys::CUDA_ERROR_NO_BINARY_FOR_GPU,
@@ -192,7 +192,7 @@ impl Context {
         let Err(cause) = (unsafe { call!(self, cuModuleLoadData(&mut raw, image)) }) else {
             return Ok(raw);
         };
-        // Only the longer call gives a log, so it is made to hear the reason.
+        // `cuModuleLoadData` gives no log, so the load is repeated with the call that does.
         let mut jit = JitOptions::new();
         let (count, options, values) = jit.as_lists();
         // SAFETY: as above, and `jit` outlives the call. A module it loads has no other user.

@@ -31,9 +31,9 @@ pub(super) struct Shared {
     family: CUcontext,
     /// The crate's own kernels. Raw, because a `Module` would keep its own context alive.
     pub built_in: Mutex<Option<CUmodule>>,
-    /// For the crate's own short copies, which must not wait for the default stream.
+    /// The stream for the crate's own short copies, which must not wait for the default stream.
     pub copy_stream: Mutex<Option<CUstream>>,
-    /// Weak, because what is in it holds this.
+    /// Weak, because the cached handles keep this alive, and a cycle would never be freed.
     pub cache: Mutex<Weak<Cache>>,
 }
 
@@ -152,7 +152,8 @@ impl Driver {
         let device = devices.into_iter().find(|device| device.as_raw() == handle).ok_or(missing)?;
         let mut device = usable(device)?;
         device.multiprocessors = current.multiprocessors().unwrap_or(device.multiprocessors);
-        // A green context keeps the primary one alive, so its handle stays good as a name.
+        // Only the primary context's handle is kept, to name the family. It stays valid, because a
+        // green context keeps its primary one alive.
         let family = if current.is_green() { self.context(device.ordinal)?.as_raw() } else { raw };
         Ok(self.wrap(raw, family, device, Origin::Adopted(Box::new(owner))))
     }

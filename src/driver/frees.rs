@@ -54,21 +54,24 @@ impl Gate {
         (due, state.put_off) = all.into_iter().partition(|free| state.is_due(free));
         drop(state);
         for free in due {
-            // A free may drop a user's owner. Its panic belongs to a drop that is long past, and
-            // must not keep the other frees from being made.
+            // A free may drop a user's owner, which may panic. The drop that asked for this free
+            // returned long ago, so there is nobody to tell, and the other frees must still be
+            // made.
             let _ = panic::catch_unwind(AssertUnwindSafe(|| self.make_or_put_off(free)));
         }
     }
 }
 
 impl Driver {
-    /// Runs `free` now, or once no kernel within `reach` holds the gate. Never, in a forked child.
+    /// Runs `free` now, or once no kernel within `reach` holds the gate. A forked child never runs
+    /// it.
     pub(crate) fn when_gate_opens(&self, reach: Reach, free: impl FnOnce() + Send + 'static) {
         self.drop_when_gate_opens(reach, RunOnDrop(Some(free)), None);
     }
 
-    /// As [`when_gate_opens`](Self::when_gate_opens), for a value that [`reclaim`](Self::reclaim) can take
-    /// back until then. With its size and family in `spare`, it may be kept as a spare.
+    /// As [`when_gate_opens`](Self::when_gate_opens), but drops a value, which
+    /// [`reclaim`](Self::reclaim) can take back until then. If `spare` has its size and family, it
+    /// is also kept while a parking kernel of that family is on the GPU.
     pub(crate) fn drop_when_gate_opens(
         &self,
         reach: Reach,
@@ -81,14 +84,16 @@ impl Driver {
         let gate = &self.0.gate;
         let spare = spare.map(|(bytes, family)| (bytes.max(LEAST_SPARE_BYTES), family));
         gate.release_ended();
-        // Under a hold the list may be long, and the release of the hold goes through it.
+        // While the gate is closed the list can grow long, and going through it at every drop would
+        // be slow. The release of the hold goes through it anyway.
         if !self.is_gate_closed(reach) {
             gate.make_due_frees();
         }
         gate.make_or_put_off(Free { reach, spare, value: Box::new(value) });
     }
 
-    /// Takes back the value, of those whose drop is put off, for which `waste` is least.
+    /// Takes back a value whose drop was put off: the one for which `waste` is least. A value for
+    /// which it gives `None` does not fit.
     pub(crate) fn reclaim<T: Any>(&self, waste: impl Fn(&T) -> Option<usize>) -> Option<T> {
         self.check_process().ok()?;
         let put_off = &mut lock(&self.0.gate.state).put_off;

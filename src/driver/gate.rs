@@ -1,9 +1,10 @@
 //! Gets this crate's frees, module loads and new streams past its own kernels.
 //!
-//! The driver makes those calls wait for every running kernel. A kernel that parks is a [`Parkable`],
-//! which is asked to leave for as long as such a call lasts. Beside one that does not park, the call
-//! would be a deadlock. So that kernel takes a [`GateHold`]: until it ends, frees are put off and loads
-//! are refused. Taking a hold waits for the calls that have already begun.
+//! The driver makes those calls wait for every running kernel, so each passes the driver's *gate*
+//! first. A kernel that parks is a [`Parkable`], which the gate asks to leave for as long as such a
+//! call lasts. Beside one that does not park, the call would be a deadlock. So that kernel closes
+//! the gate with a [`GateHold`]: until it ends, frees are put off and loads are refused. Closing
+//! the gate waits for the calls that have already begun.
 
 use super::fork::Process;
 use super::lock;
@@ -16,9 +17,9 @@ use std::thread::{self, ThreadId};
 /// Whose kernels a driver call waits for.
 #[derive(Clone, Copy)]
 pub(crate) enum Reach {
-    /// A context and its green contexts.
+    /// Those of a *family*: a context and its green contexts, named by the handle of the first.
     Family(CUcontext),
-    /// Portable host memory is mapped into all of them.
+    /// Those of every context. Pinned memory is mapped into all of them, so its free waits for all.
     EveryContext,
 }
 
@@ -31,14 +32,15 @@ pub(crate) trait Parkable: Send {
 /// A value whose drop makes a call that waits for kernels.
 pub(super) struct Free {
     pub reach: Reach,
-    /// If it may be kept as a spare: what it counts as, and the family that can reuse it.
+    /// Set if it may be kept as a spare: the bytes that it counts for, and the family that can
+    /// reuse it.
     pub spare: Option<(usize, CUcontext)>,
     pub value: Box<dyn Any + Send>,
 }
 
 pub(super) struct Gate {
     pub state: Mutex<State>,
-    /// Raised when a holder may have to wait no longer.
+    /// Notified when a call ends or a holder is added, after which a waiting holder may go on.
     changed: Condvar,
     process: Process,
 }
@@ -53,6 +55,7 @@ pub(super) struct State {
     last_id: u64,
 }
 
+/// The gate's record of a [`GateHold`].
 struct Holder {
     id: u64,
     family: CUcontext,
@@ -79,7 +82,8 @@ impl Reach {
 
 impl State {
     pub fn is_gate_closed(&self, reach: Reach) -> bool {
-        // A holder that waits for this thread's outer call launches nothing until that has ended.
+        // A holder that is still waiting for one of this thread's calls cannot launch before that
+        // call ends. So it does not count, and a free inside `while_parked` can still be made.
         let is_behind_own = |holder: &Holder| {
             holder.waiter.is_some()
                 && self.calls_on(holder.family).any(|by| by == thread::current().id())
@@ -112,6 +116,7 @@ impl State {
         Some(Admitted { gate, id })
     }
 
+    /// Asks each parking kernel to leave if a call waits for it, and otherwise lets it stay.
     fn tell_parkables(&self) {
         for ParkableEntry { family, kernel, .. } in &self.parkables {
             kernel.ask_to_leave(self.calls_on(*family).next().is_some());
@@ -124,6 +129,7 @@ impl State {
     }
 }
 
+/// A call that is inside the gate, until this is dropped.
 pub(super) struct Admitted<'a> {
     gate: &'a Gate,
     id: u64,
@@ -159,7 +165,7 @@ impl Gate {
         self.make_due_frees();
     }
 
-    /// Releases the holders whose kernels have returned while nobody was looking.
+    /// Releases the holders whose kernels have returned, but have not been joined or dropped yet.
     pub fn release_ended(&self) {
         let launched: Vec<_> = (lock(&self.state).holders.iter())
             .filter_map(|holder| Some((holder.id, holder.stream.clone()?)))
@@ -196,7 +202,8 @@ impl Context {
         self.driver().if_gate_open(self.reach(), work)
     }
 
-    /// Closes the gate for a kernel that is about to be launched.
+    /// Closes the gate for a kernel that is about to be launched, and waits for the calls inside
+    /// it.
     pub(crate) fn close_gate(&self) -> GateHold {
         let (gate, family) = (&self.driver().0.gate, self.family());
         let mut state = lock(&gate.state);
@@ -208,7 +215,9 @@ impl Context {
             stream: None,
         });
         gate.changed.notify_all();
-        // A thread that takes a hold during a call is running a user's code, and is not in the driver.
+        // A call is not in the way if its own thread is waiting here too. That thread is inside
+        // `while_parked` or an owner's drop, and not in the driver, so to wait for it would be a
+        // deadlock.
         let in_the_way = |state: &mut State| {
             let is_waiter =
                 |thread| state.holders.iter().any(|holder| holder.waiter == Some(thread));
@@ -230,7 +239,7 @@ impl Context {
     }
 }
 
-/// Stands for a kernel that does not park. Drop it when the kernel has ended.
+/// Keeps the gate closed for a kernel that does not park. Drop it when the kernel has ended.
 pub(crate) struct GateHold {
     driver: Driver,
     id: u64,
@@ -253,7 +262,7 @@ impl Drop for GateHold {
     }
 }
 
-/// Stands for a kernel that parks. Drop it when the kernel has ended.
+/// Keeps a [`Parkable`] on the gate's list. Drop it when the kernel has ended.
 pub(crate) struct ParkableGuard {
     driver: Driver,
     id: u64,

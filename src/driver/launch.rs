@@ -107,7 +107,7 @@ tuples! {
     (0 A 1 B 2 C 3 D 4 E 5 F 6 G 7 H 8 I 9 J 10 K 11 L)
 }
 
-/// The longest tuple, and the handle that a resident kernel gets before it.
+/// The longest tuple, and the `Life` that a [`Kernel`](crate::Kernel) gets before it.
 const MAX_PARAMS: usize = 13;
 
 impl Function {

@@ -69,8 +69,8 @@ fn uses<'a>(text: &'a str, directive: &'a str) -> impl Iterator<Item = (&'a str,
     })
 }
 
-/// Fails if a function of this crate's is declared and not defined. The driver's linker reports that
-/// only while no other module in the context has one of that name, such as another handler.
+/// Fails if a `pinring_` function is declared and not defined. The driver's linker misses that when
+/// another module in the context, such as another handler, has a function of that name.
 pub(super) fn check_defined(modules: &[&str]) -> Result<()> {
     let functions = modules.iter().flat_map(|ptx| uses(ptx, ".func"));
     let (declared, defined): (Vec<_>, Vec<_>) = functions.partition(|found| found.0 == ".extern");

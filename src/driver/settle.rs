@@ -20,7 +20,8 @@ pub(crate) enum Outcome {
     Unknown(Error),
 }
 
-/// If the wait has failed, goes on by `is_done`, and reports that first failure.
+/// Finds out whether work has ended, given the result of a wait for it. A failed wait may prove
+/// nothing, so this then polls `is_done`. The error that it reports is the wait's.
 fn settle(waited: Result<()>, is_done: impl Fn() -> Result<bool>) -> Outcome {
     let first = match waited {
         Err(error) if !error.has_ended_the_work() => error,
@@ -39,12 +40,14 @@ fn settle(waited: Result<()>, is_done: impl Fn() -> Result<bool>) -> Outcome {
 }
 
 impl Event {
+    /// Waits for it, and says whether the work before it is known to have ended.
     pub(crate) fn settle(&self) -> Outcome {
         settle(self.synchronize(), || self.is_done())
     }
 }
 
 impl Stream {
+    /// Waits for the work so far, and says whether that is known to have ended.
     pub(crate) fn settle(&self) -> Outcome {
         settle(self.synchronize(), || self.is_done())
     }

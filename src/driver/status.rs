@@ -4,7 +4,7 @@ use crate::sys::{self, CUresult};
 use crate::{Driver, Error};
 use std::ptr;
 
-/// The sticky statuses, under their names less `CUDA_ERROR_`.
+/// The *sticky* statuses, after which a context runs nothing more. Each name lacks `CUDA_ERROR_`.
 const STICKY: [CUresult; 12] = [
     CUresult(226), // CONTAINED
     CUresult(700), // ILLEGAL_ADDRESS
@@ -21,7 +21,7 @@ const STICKY: [CUresult; 12] = [
 ];
 
 impl CUresult {
-    /// Whether it means that the context runs nothing any more.
+    /// Whether it is one of [`STICKY`].
     pub(crate) fn is_sticky(self) -> bool {
         STICKY.contains(&self)
     }

@@ -68,9 +68,9 @@ impl Context {
         Ok(unsafe { self.adopt_stream(self.raw_copy_stream()?, ()) })
     }
 
-    /// Makes the call `name`, which queues work on that stream, and waits for the work. This adds as
-    /// little as it can to the two driver calls. If either fails the work may still be running, so
-    /// `settle` gets the stream before that failure is reported.
+    /// Makes the call `name`, which queues a copy on that stream, and waits for the copy. It adds
+    /// as little as it can to the two driver calls. If either fails the copy may still be running,
+    /// so `settle` is given the stream to wait for before that failure is reported.
     pub(crate) fn copy_and_wait(
         &self,
         name: &'static str,

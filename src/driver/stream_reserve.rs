@@ -1,8 +1,9 @@
 //! Making streams beside a kernel that does not park.
 //!
 //! The driver makes room for streams some forty at a time, and waits for every running kernel when
-//! it does. It keeps the room of a stream that is destroyed. So before such a kernel starts, the
-//! context takes room with streams that it never uses, and later gives one up for each new stream.
+//! it does. Beside a kernel that does not park, that would be a deadlock. But the driver reuses the
+//! room of a stream that is destroyed. So before such a kernel starts, the context makes streams
+//! that it never uses, and later destroys one of them for each stream that it needs.
 
 use super::{Priority, lock};
 use crate::sys::{CUcontext, CUstream};

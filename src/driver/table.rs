@@ -102,7 +102,8 @@ impl Driver {
         let mut exchange = || unsafe { call!(self, cuThreadExchangeStreamCaptureMode(&mut mode)) };
         exchange()?;
         let result = work();
-        // What `work` did stands, and must be reported as it is.
+        // A failure to restore the mode is ignored. If it hid that `work` succeeded, what `work`
+        // made would be leaked.
         let _ = exchange();
         result
     }

@@ -8,13 +8,17 @@ use crate::sys::CUstream;
 use crate::{Context, Event};
 use std::sync::{Arc, Mutex};
 
+/// Where a stream's work ends. The stream shares it with each module that was launched on it.
 #[derive(Clone)]
 pub(super) struct WorkEnd(Arc<Mutex<End>>);
 
 enum End {
-    /// The stream is alive. It locks the work_end before it goes.
+    /// The stream is alive. Its drop takes this lock and replaces the variant, so the handle is
+    /// valid for as long as the lock is held.
     LiveStream(CUstream),
+    /// The work ends at this event.
     At(Event),
+    /// The work has ended.
     Past,
     /// The stream has gone, and the driver would not say where its work ends.
     Unknown,
@@ -25,7 +29,8 @@ impl WorkEnd {
         Self(Arc::new(Mutex::new(End::LiveStream(stream))))
     }
 
-    /// Comes before the stream is destroyed.
+    /// Marks the end with an event, if a module still needs it. Call it before the stream is
+    /// destroyed.
     pub fn outlive_stream(&self, context: &Context) {
         if Arc::strong_count(&self.0) > 1 {
             let mut end = lock(&self.0);
@@ -63,7 +68,7 @@ impl End {
     /// Where the work so far ends, if the stream is alive.
     fn marked(&self, context: &Context) -> Option<Self> {
         let Self::LiveStream(raw) = *self else { return None };
-        // SAFETY: the stream is alive while its work_end is locked, and this handle ends before that.
+        // SAFETY: the stream is alive while this `End` is locked, and the handle ends before that.
         let stream = unsafe { context.adopt_stream(raw, ()) };
         if stream.is_done() == Ok(true) {
             return Some(Self::Past);

@@ -102,7 +102,7 @@ impl Block {
 fn part<T>(view: View<T>, range: impl RangeBounds<usize>) -> *mut [T] {
     let bounds: (Bound<usize>, Bound<usize>) =
         (range.start_bound().cloned(), range.end_bound().cloned());
-    // Units take no memory, and indexing them checks the range and resolves its bounds.
+    // A slice of `()` takes no memory, and indexing it checks the range and resolves its bounds.
     let units = &[(); usize::MAX][..view.len()];
     let (len, rest) = (units[bounds].len(), units[(bounds.0, Bound::Unbounded)].len());
     if len == 0 {

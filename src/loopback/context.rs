@@ -104,7 +104,8 @@ impl Machine {
 
     /// Ends a context, and with it all that was made in it.
     fn destroy(&self, mut state: Locked<'_>, context: CUcontext) {
-        // It can no longer be retained, but its jobs still need to see a trap.
+        // Nobody may retain it from now on. It stays in the map until its jobs have ended, since
+        // they look there for a trap.
         state.contexts.entry(context).and_modify(|dying| dying.retains = None);
         let is_idle = |state: &State| state.jobs.values().all(|job| job.queue.context != context);
         let mut state = self.wait_until(state, is_idle);

@@ -88,8 +88,9 @@ unsafe fn copy_now(to: Side, from: Side, [width, height, depth]: Extent) {
 }
 
 impl Machine {
-    /// The driver cannot keep pageable memory alive, so it is done with that before it returns: a
-    /// source is set aside at once, and a target is waited for.
+    /// Queues a copy. The driver cannot keep pageable memory alive, so it finishes with that before
+    /// it returns: a pageable source is copied aside first, and a copy to a pageable target is
+    /// waited for.
     ///
     /// # Safety
     ///

@@ -79,7 +79,7 @@ impl Block {
         self.watch.as_ref().map(drop).ok_or(Status::Park)
     }
 
-    /// For a kernel with work of its own: whether to return now, to be relaunched.
+    /// For a kernel with work of its own: whether it must return now. If so, it will be relaunched.
     #[must_use]
     pub fn must_yield(&mut self) -> bool {
         self.is_trapped() || self.watch().must_yield(now())
@@ -191,7 +191,8 @@ impl Block {
         self.send_with_room(ring, elements, 32 * elements.len(), may_wait)
     }
 
-    /// Sends `message`, unless the slots hold fewer than `room` elements, which covers it.
+    /// Sends `message`, but refuses a ring whose slots hold fewer than `room` elements. `room` is
+    /// at least the length of `message`.
     fn send_with_room<T: Pod>(
         &mut self,
         ring: Handle,
@@ -274,7 +275,8 @@ impl Block {
         let (ring, descriptor) = self.open::<T>(ring, Kind::WordsOut)?;
         let mut producer = Producer::resume(ring.clone(), descriptor.load(RING_POSITION));
         let mut has_room = || producer.room(1).expect("the host's head") == 1;
-        // Room that was found before must not be taken away by a verdict to park.
+        // This looks before it waits, because a wait may say to park without looking. A kernel that
+        // has found room and then taken a request must be able to send the reply.
         if has_room() {
             return Ok(());
         }

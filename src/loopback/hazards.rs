@@ -35,7 +35,7 @@ impl Machine {
         drop(self.wait_for(state, &trapped));
     }
 
-    /// Says whether there was none.
+    /// Makes room for more streams if the family has none left, and says whether it had to.
     fn make_room_for_a_stream(&self) -> bool {
         let Ok((mut state, context)) = self.enter() else { return false };
         let family = state.family(context);

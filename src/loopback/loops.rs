@@ -101,7 +101,8 @@ pub(super) fn wide_loop(
         (vec![0; requests.shape.element], vec![0; replies.shape.element]);
     loop {
         let position = descriptor.load(RING_POSITION);
-        // A tag of the other form reads as corrupt, and only means that this form has not come.
+        // A request that brings a new state has `SWAP_FLAG` flipped in its tags, so both forms are
+        // looked for. Each looks corrupt when it is read as the other, so that error is ignored.
         let mut has_come = |form: &u64| requests.read_cell(*form, 0, &mut request) == Ok(true);
         let forms = [position, with_swap_flag(position)];
         if block.wait_for_work(|| forms.into_iter().find(&mut has_come))? != position {

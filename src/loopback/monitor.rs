@@ -90,7 +90,8 @@ impl Monitor {
         self.driver.clone()
     }
 
-    /// The resources that are live now. Ending a context does not excuse those made in it.
+    /// The resources that are live now. One that was not given back still counts after its context
+    /// has ended.
     pub fn live(&self) -> Live {
         let (reserved, live) = (self.driver.reserved_streams(), lock(&self.records).live);
         Live { streams: live.streams.saturating_sub(reserved), ..live }
@@ -114,8 +115,8 @@ impl Monitor {
 
     /// Fails one call with `status`: the next for an `nth` of 1, and so on. Zero fails none.
     ///
-    /// This passes over `cuCtxPushCurrent_v2`. To a caller its failure is that of the call it
-    /// leads to, except that a free would never be made.
+    /// This does not count `cuCtxPushCurrent_v2`. Failing that looks just like failing the call
+    /// after it, except that a free would then never be made, and would show as a leak.
     ///
     /// # Panics
     ///

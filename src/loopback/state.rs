@@ -47,7 +47,8 @@ impl State {
         self.contexts.get(&context).is_some_and(|context| context.is_trapped.load(Relaxed))
     }
 
-    /// Fails for good after a trap, but only once nothing runs: the host then frees memory.
+    /// Fails for good after a trap, but only once no block runs. The host frees memory when it sees
+    /// the fault, and a block that still ran could touch that memory.
     pub fn health(&self, context: CUcontext) -> Status {
         require(!self.is_trapped(context) || self.is_running(context), CUDA_ERROR_LAUNCH_FAILED)
     }

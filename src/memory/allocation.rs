@@ -12,7 +12,8 @@ pub(super) enum Place {
     Device,
 }
 
-/// Whom memory is for. Only a ring's is kept as a spare: a program expects its own to be freed.
+/// What memory is for. Only a ring's is kept as a spare, because a program expects a buffer that it
+/// drops to be freed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum User {
     Program,
@@ -31,7 +32,8 @@ pub(super) struct Allocation {
 /// What the driver gave. Dropping it may wait for every running kernel.
 #[derive(Debug)]
 struct Block {
-    /// Bare, because the context's own rings may come to reuse the block.
+    /// A bare context, which has no cache. The rings in that cache may come to reuse the block, and
+    /// would then keep their own cache alive.
     context: Context,
     place: Place,
     address: u64,
@@ -103,8 +105,8 @@ impl Block {
         unsafe { call!(context, cuMemHostAlloc(&mut start, bytes, flags)) }?;
         address = start.expose_provenance() as u64;
         let range = PinnedRange::new(context.driver(), start.addr(), bytes);
-        // The claim fails only if other code has freed a range under this crate. Freeing the new
-        // one here could wait for kernels, so it is left.
+        // The range is in the record already only if other code has freed memory that this crate
+        // had pinned. Freeing the new memory here could wait for kernels, so it is then leaked.
         Ok(Self { context, place, address, bytes, range: Some(range?) })
     }
 }

@@ -189,7 +189,8 @@ impl DeviceMemory {
 
 impl Drop for DeviceMemory {
     fn drop(&mut self) {
-        // An owner frees the memory when it is dropped, so that waits at the gate too.
+        // Dropping the owner frees the memory, which waits for kernels, so it goes through the
+        // gate.
         if let Some(owner) = self.owner.take() {
             self.context.driver().drop_when_gate_opens(
                 self.context.reach(),

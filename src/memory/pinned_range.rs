@@ -5,7 +5,7 @@ use crate::{Driver, Error, Result};
 
 /// One range in that record, until it is dropped.
 ///
-/// Ranges are exact, as the driver's are: two may share a page, but not a byte. Drop a claim before
+/// Ranges are exact, as the driver's are: two may share a page, but not a byte. Drop this before
 /// its memory is freed, or the next owner of those addresses would be refused.
 #[derive(Debug)]
 pub(super) struct PinnedRange {

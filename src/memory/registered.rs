@@ -30,7 +30,8 @@ pub struct Registered<M: Send + 'static, const WRITABLE: bool = true> {
     len: usize,
     /// `None` once it has been taken apart.
     parts: Option<(Registration, StableBox<M>)>,
-    /// The element type is read off `M`, so a subtype of it must not stand in.
+    /// The element type comes from `M`. If `M` could be replaced by a subtype, the memory could be
+    /// read as another type.
     invariant: PhantomData<fn(M) -> M>,
 }
 
@@ -74,15 +75,17 @@ impl Registration {
         let is_pinned = || view_of(context, elements).is_ok();
         match register(0) {
             Ok(()) => {}
-            // The driver calls a range of another library's `cuMemHostAlloc` an invalid value.
+            // For a range that another library got from `cuMemHostAlloc`, the driver says only
+            // "invalid value". So this also asks whether the range is pinned.
             Err(Error::Driver { code, .. })
                 if code == sys::CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED || is_pinned() =>
             {
                 let range = address..address + bytes;
                 return Err(Error::Overlap { range: range.clone(), pinned: range });
             }
-            // Protection is by the page, and a heap page may also hold a range that kernels write.
-            // So the read-only flag is kept for memory that the driver takes in no other way.
+            // The read-only flag protects whole pages, and a heap page may also hold a range that
+            // kernels write. So the flag is used only when the driver refuses the memory without
+            // it.
             Err(_) if !writable && device.can_register_read_only => {
                 register(sys::CU_MEMHOSTREGISTER_READ_ONLY).map_err(failed)?;
             }
@@ -206,8 +209,9 @@ impl Context {
         // SAFETY: they are unregistered below.
         let mut registration = unsafe { Registration::new(self, elements, writable) }?;
         let outcome = panic::catch_unwind(AssertUnwindSafe(work));
-        // This cannot be put off: once the slice is freed, the driver would send copies that are
-        // meant for the next owner of its addresses to the old pages.
+        // Unpinning cannot be put off. The caller may free the slice once this returns, and the
+        // driver would then send copies that are meant for the next owner of its addresses to the
+        // old pages.
         let unregistered = loop {
             match registration.unregister_if_gate_open() {
                 Err(Error::WouldDeadlock) => thread::sleep(Duration::from_millis(1)),
@@ -334,7 +338,7 @@ impl<M: Send, const WRITABLE: bool> fmt::Debug for Registered<M, WRITABLE> {
     }
 }
 
-/// What happens beside a kernel that does not park, for which a bare hold stands.
+/// What happens beside a kernel that does not park. Closing the gate stands in for such a kernel.
 #[cfg(test)]
 mod tests {
     use super::*;

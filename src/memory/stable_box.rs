@@ -3,7 +3,8 @@
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 
-/// Like a `Box`, except that moving it does not end the borrows made through `as_ptr`.
+/// Like a `Box`, except that it may be moved while a pointer from `as_ptr` is in use. Moving a
+/// `Box` asserts that nothing else points into it.
 pub(super) struct StableBox<T>(NonNull<T>);
 
 // SAFETY: it owns the value, as a `Box` does.

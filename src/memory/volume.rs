@@ -11,8 +11,8 @@ use std::{array, fmt};
 /// Positions and extents are `[x, y, z]`, in elements, and x runs fastest. An image has a depth of
 /// one. For padded rows, make the volume as wide as the pitch and take a [`tile`](Self::tile).
 ///
-/// `B` is the borrow that it stands for. `Volume<&Mapped<T>>` is `Copy`; `Volume<&mut Mapped<T>>`
-/// is the only way to its elements, though other tiles lie between its rows.
+/// `B` is the borrow that it stands for. `Volume<&Mapped<T>>` is `Copy`. A `Volume<&mut Mapped<T>>`
+/// has its own elements to itself, but not those between its rows, which may belong to other tiles.
 ///
 /// ```
 /// # let gpu = pinring::loopback::context();

@@ -72,7 +72,8 @@ impl CellShape {
         words[RING_STRIDE / 8] = self.stride() as u64;
         words[RING_CAPACITY / 8] = self.reply as u64;
         words[RING_TYPE / 8] = (KIND_CALLS as u64) << 32 | self.request as u64;
-        // As long as any descriptor, for device code that takes it for another kind's.
+        // Device code may mistake this for a ring's descriptor, and read it before it checks the
+        // kind. So it is at least as long as one.
         let len = (words.len() + self.count.div_ceil(2)).max(RING_BYTES / 8);
         words.resize(len, join(self.first_tag(), self.first_tag()));
         words
@@ -242,7 +243,8 @@ impl<W: Payloads> Cells<W> {
     /// Hands lanes back, with or without replies. False if their askers are known to have left.
     #[inline]
     pub fn finish(&self, taken: &Taken, record: &mut Record) -> bool {
-        // Before the header, or the askers might leave after they have read these replies.
+        // The stamp is read before the header is written. Afterwards, askers might read these
+        // replies and then leave, and would be reported as having missed them.
         let has_left = split(self.stamp(taken.cell)).0 & STAMP_LEFT as u32 != 0;
         record.finished += taken.lanes.len() as u32;
         record.answered |= taken.answered;
@@ -250,7 +252,8 @@ impl<W: Payloads> Cells<W> {
         if !record.is_shut {
             self.announce(taken.cell, record);
         }
-        // An asker's last look, after a stop that follows this, sees the header.
+        // If the kernel is stopped after this, the fence makes sure that an asker's last look sees
+        // the header. Otherwise it could leave without a reply that was sent in time.
         self.words.fence(Edge::PARK);
         !has_left
     }
@@ -269,8 +272,9 @@ impl<W: Payloads> Cells<W> {
         self.words.release(Edge::ANSWER, self.shape.cell(cell), header);
     }
 
-    /// Writes a copy that the asker may read before the header. So that it can tell this copy's words
-    /// from the last one's, bit 0 of each is `phase`. Returns what the header needs to undo that.
+    /// Writes an *early copy* of the reply, which the asker may read before the header. So that it
+    /// can tell this copy's words from the last one's, bit 0 of each is replaced by `phase`.
+    /// Returns the phase and the replaced bits, which go in the header.
     #[inline]
     fn write_early(&self, start: usize, phase: bool, reply: &[u8]) -> u32 {
         let (words, at) = (self.words.clone(), start + CELL_EARLY);

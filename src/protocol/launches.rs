@@ -6,8 +6,10 @@
 //! now and then, on a thread of its own         if it asks to renew and is still on the GPU: the same
 //! ```
 //!
-//! A raised epoch is a promise: the launch before may have left its work to that one. So the launch
-//! is made even after a stop, and if it fails, the kernel has faulted for good.
+//! Launches are numbered, and a launch's number is its *epoch*. Raising the epoch promises a
+//! launch, which is then *owed* until it has been made. The launch before may see the promise and
+//! leave with work undone. So an owed launch is made even after a stop. If it fails, the kernel has
+//! faulted for good: no launch would ever park under that epoch, so later sends would wake nothing.
 
 use super::Words;
 use super::life::Host;
@@ -92,15 +94,16 @@ impl<W: Words> Supervisor<W> {
         if self.promise_if_parked(launches)? { self.launch_owed(launches) } else { Ok(()) }
     }
 
-    /// The half of [`wake`](Self::wake) that never waits for a free. Says whether it has promised a
-    /// launch, in which case [`launch_owed`](Self::launch_owed) must follow.
+    /// The first half of [`wake`](Self::wake). It makes no launch, so no free can hold it up. Says
+    /// whether it has promised one, in which case [`launch_owed`](Self::launch_owed) must follow.
     pub fn promise_if_parked(&self, launches: &mut Launches<impl Queue>) -> Result<bool> {
         self.check()?;
         if !self.host.is_parked() || launches.queue.is_none() {
             return Ok(false);
         }
         if !self.parks && self.host.epoch() > 0 {
-            // It has been without work for too long, and nothing will bring it back.
+            // A kernel that does not park has left, because it had no work for its timeout. It is
+            // never relaunched.
             self.observe(launches);
             return self.check().and(Err(Error::Exited));
         }
@@ -114,8 +117,8 @@ impl<W: Words> Supervisor<W> {
     }
 
     /// Promises a successor to a launch that has asked for one, so that it can leave with work in
-    /// hand. A stopped kernel gets one too, since it first finishes what it was sent. This never waits
-    /// for a free, as a launch may: [`launch_owed`](Self::launch_owed) must follow.
+    /// hand. A stopped kernel gets one too, since it first finishes what it was sent. This makes no
+    /// launch, so no free can hold it up, and [`launch_owed`](Self::launch_owed) must follow.
     pub fn renew(&self, launches: &mut Launches<impl Queue>) {
         if self.is_due_for_renewal() {
             self.observe(launches);
@@ -138,8 +141,8 @@ impl<W: Words> Supervisor<W> {
         let _ = self.launch_owed(launches);
     }
 
-    /// Asks the stream: the kernel's state, and whether it is known to be off the GPU. One that is
-    /// off it with a launch owed is [`State::Queued`].
+    /// Queries the stream, and returns the kernel's state and whether it is known to be off the
+    /// GPU. One that is off it with a launch owed is [`State::Queued`].
     pub fn observe(&self, launches: &mut Launches<impl Queue>) -> (State, bool) {
         let Some(queue) = &mut launches.queue else { return (State::Unlaunched, true) };
         let is_idle = queue.is_idle().unwrap_or_else(|cause| {

@@ -40,11 +40,13 @@ pub(crate) const NEVER: u64 = 1 << 62;
 pub(crate) struct Host<W>(pub W);
 
 impl<W: Words> Host<W> {
-    /// Follows every store that the device may be waiting for.
+    /// Whether the kernel must be relaunched to see the stores so far. Ask after every store that
+    /// it may be waiting for.
     #[inline]
     pub fn needs_wake(&self) -> bool {
         self.0.fence(Edge::PARK);
-        // Not `==`: another thread's raising of the epoch may reach this one late.
+        // If another thread has just raised the epoch, this one may still read the old epoch beside
+        // the new launch's `parked`. With `==` it would then miss the wake-up.
         self.0.load(LIFE_PARKED) >= self.epoch()
     }
 
@@ -70,7 +72,8 @@ impl<W: Words> Host<W> {
         started == self.epoch() || started > self.0.load(LIFE_PARKED)
     }
 
-    /// Under the launch mutex. Promises a launch, which the one before may leave its work to.
+    /// Promises a launch, which the one before may leave its work to. The caller holds the launch
+    /// mutex.
     pub fn raise_epoch(&self) {
         self.0.store(LIFE_EPOCH, self.epoch() + 1);
     }
@@ -80,7 +83,8 @@ impl<W: Words> Host<W> {
         self.0.store(LIFE_LEAVE, is_asked.into());
     }
 
-    /// Makes the kernel take its last look. What was sent before is not lost: PARK saw to that.
+    /// Makes the kernel take its last look. Nothing that was sent before is lost, because each send
+    /// has already made sure that some launch will see it (PARK).
     pub fn stop(&self) {
         self.0.store(LIFE_STOP, 1);
     }
@@ -133,7 +137,9 @@ pub(crate) fn descriptor(
     words[KERNEL_VERSION / 8] = LAYOUT_VERSION as u64;
     words[KERNEL_LIFE / 8] = life;
     words[KERNEL_IDLE / 8] = idle.min(NEVER);
-    // A free that begins just after a successor was queued waits for the notice and a whole launch.
+    // The *notice* is the last part of a launch, in which its successor may be queued. A free that
+    // begins then waits for the notice and for all of the successor, and both must fit in the
+    // lease.
     let notice = lease / (NOTICE_SHARE as u64 + 1);
     words[KERNEL_LEASE / 8] = (lease - notice).clamp(1, NEVER);
     words[KERNEL_TIMEOUT / 8] = timeout.min(NEVER);
@@ -145,7 +151,7 @@ pub(crate) fn leaving_word(epoch: u64) -> usize {
     KERNEL_LEAVING + epoch as usize % 2 * KERNEL_PARITY_STRIDE
 }
 
-/// What one look of a waiting block came to.
+/// What one look of a waiting block found.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Step<R> {
     Done(R),
@@ -155,7 +161,8 @@ pub(crate) enum Step<R> {
     Park,
 }
 
-/// The device's half, for one block.
+/// The device's half, for one block. It watches the clock and the host's words for the time to
+/// leave.
 #[derive(Debug)]
 pub(crate) struct Watch<W> {
     life: W,
@@ -233,7 +240,8 @@ impl<W: Words> Watch<W> {
     fn check(&mut self, now: u64) -> bool {
         let worked = if mem::take(&mut self.is_busy) { now } else { 0 };
         let last_work = self.grid.update(None, KERNEL_LAST_WORK, |at| at.max(worked)).max(worked);
-        // As on a GPU, where the first check comes late, each launch gets to do some work.
+        // The first check ignores a request to leave, or a launch might do no work at all. On a
+        // GPU, the first check comes late enough for the same effect.
         let is_asked = self.last_check > self.started && self.life.load(LIFE_LEAVE) != 0;
         // The next message is taken to last as long as the one before.
         let next_check = now + now.saturating_sub(mem::replace(&mut self.last_check, now));

@@ -186,7 +186,8 @@ pub(crate) struct Ring<W> {
 }
 
 impl<W: Words> Ring<W> {
-    /// Makes zeroed memory an empty ring. Zero is a valid tag, so each starts as the previous lap's.
+    /// Makes zeroed memory an empty ring. Zero is a valid tag and could pass for a message, so each
+    /// tag starts as that of the lap before.
     pub fn init(&self) {
         let shape = &self.shape;
         for position in (0..shape.count as u64).map(|k| shape.first.wrapping_add(k)) {
@@ -224,7 +225,8 @@ impl<W: Words> Ring<W> {
     pub fn has_backlog(&self) -> bool {
         (0..self.heads()).any(|sharer| {
             let head = || self.words.acquire(Edge::RECYCLE, MAP_HEAD + 8 * sharer);
-            // If it moved meanwhile, the slot may have been written again, a lap later.
+            // If the head has moved meanwhile, the slot may have been written again a lap later,
+            // and would look empty. So a head that moves counts as a backlog.
             let before = head();
             self.is_written(before) || head() != before
         })
@@ -241,7 +243,7 @@ impl<W: Words> Ring<W> {
             .any(|at| self.words.load(at) >> 32 << 32 == Shape::tag(position))
     }
 
-    /// The producer's last act: nothing comes at `position` or later.
+    /// Tells the consumer that nothing comes at `position` or later. The producer writes no more.
     pub fn close(&self, position: u64) {
         self.words.store(MAP_CLOSED, position << 1 | 1);
     }
@@ -251,7 +253,8 @@ impl<W: Words> Ring<W> {
         self.words.load(MAP_CLOSED) == position << 1 | 1
     }
 
-    /// The consumer's last act. Relaxed, because it hands over no slot.
+    /// Tells the producer that nothing more will be read. Relaxed suffices, as it hands over no
+    /// slot.
     pub fn abandon(&self) {
         self.words.store(MAP_ABANDONED, 1);
     }

@@ -14,9 +14,11 @@
 //! write the payload, release the stamp                    PUBLISH
 //! ```
 //!
-//! The reader takes slots in order, so a ticket that is never stamped blocks it for good. Hence room
-//! is claimed first, where giving up is free. A ticket can still be later than its holder's claim, but
-//! some claim then saw a `head` that covers it, so waiting for that `head` needs nothing of the host.
+//! The reader takes slots in order, so a ticket that is never stamped blocks it for good. So a
+//! producer first claims room, and can still give up harmlessly if there is none. Tickets may be
+//! drawn in another order than the claims, so a ticket can lie past the `head` that its holder saw.
+//! But some other claim has then seen a `head` that covers it, so the wait for that `head` does not
+//! depend on the host.
 
 use super::layout::*;
 use super::{Edge, Ring, Words};

@@ -11,9 +11,10 @@
 //! store every word of the cell                 store(head = position + 1)
 //! ```
 //!
-//! A plain value needs no ordering, because each word vouches for itself: a consumer that stores
+//! A plain value needs no ordering, because each word carries its own tag: a consumer that stores
 //! `head` has already read this lap's tag from every word. A message that points at other memory is
-//! written with releases (PUBLISH). `head` says nothing of that other memory.
+//! written with releases (PUBLISH). `head` does not say that the consumer has finished with that
+//! memory.
 //!
 //! A wide call's cells are the same, only longer. Its requests have an order each, in which the host
 //! can name a new state for the handler. It then flips `SWAP_FLAG` in that request's tags.
@@ -40,10 +41,11 @@ impl<W: Words> Ring<W> {
     #[inline(always)]
     pub fn write_cell(&self, position: u64, message: &[u8], carry: Carry) {
         let (cell, tag) = (self.shape.payload(position), Shape::tag(position));
-        // Parts of a fixed size, or each would cost a call to `memcpy`.
+        // The parts have a fixed size, or each would cost a call to `memcpy`.
         let (words, (parts, rest)) = (self.words.clone(), message.as_chunks());
         let last = rest.iter().rfold(0, |part, &byte| part << 8 | u32::from(byte));
-        // Told that a long cell has one copy, the compiler does not first gather it on the stack.
+        // A long cell always has one copy. Saying so here keeps the compiler from first gathering
+        // the message on the stack.
         let copies = if message.len() > WORD_MESSAGE_BYTES { 1 } else { self.shape.copies };
         for copy in 0..copies {
             let cell = cell + copy * self.shape.copy_stride;
@@ -91,8 +93,10 @@ impl<W: Words> Ring<W> {
         if !rest.is_empty() {
             rest.copy_from_slice(&load(parts.len())[..rest.len()]);
         }
-        // A short cell is polled, so it gets one comparison that no poll mispredicts. A long one is
-        // usually whole when it is read, so its tags are looked at again only if it is not.
+        // The tags are checked one by one only if one may be corrupt. A short cell is polled, so
+        // its test is for a tag of neither lap: that is false whether or not the message has come,
+        // and so is never mispredicted. A long cell is usually whole when it is read, so the
+        // cheaper test will do.
         if (if is_short { difference_from_both } else { difference }) >> 32 != 0 {
             let mut all = (0..message.len().div_ceil(4)).map(|k| words.load(cell + 8 * k));
             if let Some(value) = all.find(|word| ![new, old].contains(&(word >> 32 << 32))) {

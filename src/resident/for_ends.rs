@@ -33,7 +33,8 @@ impl Kernel {
             Error::at_most("the number of blocks on the GPU at once", grid.block_count(), fits)?;
         }
         if kind != Lifetime::Parking {
-            // Neither a module nor room for streams can be had beside this kernel, so they go first.
+            // Once this kernel runs, loading a module or making room for streams would wait for it.
+            // So the crate's own module and the reserve of streams are set up first.
             match context.built_in(ptx::BUILT_IN) {
                 Ok(_) | Err(Error::WouldDeadlock) => {}
                 Err(error) => return Err(error),
@@ -58,7 +59,8 @@ impl Kernel {
         if kind == Lifetime::Parking { Ok(()) } else { self.0.supervisor.wake(launches) }
     }
 
-    /// Follows every store that the kernel may be waiting for (PARK).
+    /// Relaunches the kernel if it has parked. Call it after every store that the kernel may be
+    /// waiting for, or a kernel that is just leaving would never see that store (PARK).
     #[inline]
     pub(crate) fn notify(&self) -> Result<()> {
         if self.0.supervisor.host.needs_wake() { self.relaunch() } else { Ok(()) }
@@ -70,6 +72,7 @@ impl Kernel {
         self.check_process().and_then(|()| self.0.relaunch())
     }
 
+    /// Fails in a forked child.
     #[inline]
     pub(crate) fn check_process(&self) -> Result<()> {
         self.context().driver().check_process()
@@ -89,7 +92,8 @@ impl Kernel {
         if has_exited && rings.iter().any(is_unread) { Err(Error::Exited) } else { Ok(()) }
     }
 
-    /// Fails unless its threads can wait for the host's answers: it stays, and its waits have an end.
+    /// Fails unless its threads can wait for the host's answers. For that it must not park, and its
+    /// waits must have a time limit.
     pub(crate) fn check_may_call_host(&self) -> Result<()> {
         let options = self.0.options;
         let [.., timeout] = options.times_on(self.context().device());
@@ -127,7 +131,8 @@ impl Kernel {
         self.0.options.first_position
     }
 
-    /// As [`keep`](Self::keep), in place of what was lent before, which the kernel must be done with.
+    /// As [`keep`](Self::keep), but drops the owner from the previous call. The kernel must have
+    /// finished with that one.
     pub(crate) fn lend(&self, owner: Option<Owner>) -> Result<()> {
         let previous = mem::replace(&mut self.lock()?.lent, owner);
         drop(previous);
@@ -139,7 +144,7 @@ impl Kernel {
         self.lock().map(|mut inner| inner.inbound.push(ring))
     }
 
-    /// Stops it, and says whether it is known to have left the GPU, as a drop does.
+    /// Stops it and waits for up to two seconds, as a drop does. Says whether it has left the GPU.
     pub(crate) fn end(&self) -> bool {
         self.check_process().is_ok() && self.0.end()
     }
@@ -164,7 +169,8 @@ impl Kernel {
         pace: crate::Pace,
     ) -> Result<()> {
         let awaited = Awaited::of(self)?;
-        // Inside `while_parked`, this thread is in a blocking call already.
+        // Taking the mutex can block, which a future must not do. Inside `while_parked`, though,
+        // this thread is in a blocking call already.
         if let keeper @ Some(_) = KEEPER.get() {
             self.lock()?.check_not_stuck(keeper)?;
         }

@@ -10,7 +10,8 @@ use std::sync::{Arc, Weak};
 use std::thread::{self, ThreadId};
 
 thread_local! {
-    /// Inside `while_parked`, the thread that called it: this one, or the one that this one works for.
+    /// Inside `while_parked`, the *keeper*: the thread that called it. A thread that works for a
+    /// future inherits the keeper of the thread that polled the future.
     pub(super) static KEEPER: Cell<Option<ThreadId>> = const { Cell::new(None) };
 }
 

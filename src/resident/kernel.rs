@@ -120,7 +120,8 @@ impl Kernel {
         if self.0.options.kind != Lifetime::Parking {
             return Ok(());
         }
-        // On this thread even if the kernel has been awaited, so that a failure is reported.
+        // The first launch is made on this thread even if the kernel has been awaited, so that this
+        // call can report its failure.
         self.0.supervisor.wake(&mut self.lock()?.launches)
     }
 
@@ -236,7 +237,8 @@ impl Kernel {
         self.0.stream.context()
     }
 
-    /// Takes the launch mutex. In a forked child, a thread that no longer exists may hold it.
+    /// Takes the launch mutex. It fails in a forked child, where the mutex may be held for ever by
+    /// a thread that only the parent has.
     pub(super) fn lock(&self) -> Result<MutexGuard<'_, Inner>> {
         self.check_process().map(|()| lock(&self.0.inner))
     }

@@ -111,8 +111,9 @@ impl Options {
         }
     }
 
-    /// A ring's few blocks go before the waiting blocks of a long kernel. A user's kernel that runs
-    /// once may be such a kernel itself.
+    /// The highest priority lets a ring's few blocks start before the waiting blocks of a long
+    /// kernel. A user's kernel that runs once may be a long kernel itself, so it gets the normal
+    /// priority.
     pub(super) fn priority(&self) -> Priority {
         let may_be_long = self.kind == Lifetime::Once && !self.is_own_loop;
         if may_be_long { Priority::Normal } else { Priority::Highest }

@@ -1,9 +1,11 @@
 //! The parking kernels of a driver, and the watcher that gives the busy ones their successors.
 //!
-//! A launch with work in hand can leave only once its successor is certain, and the program may make
-//! no call that would see to that. A call that did would also pay for the launch. So while any of
-//! the kernels is on the GPU, one thread reads their words and another makes the launches. A
-//! launch that gets no successor finishes its work and parks, so a late watcher loses nothing.
+//! A launch with work in hand can leave only once it has been promised a successor. The program may
+//! be making no call that could give that promise, and a call that did would have to pay for the
+//! launch. So while any of the kernels is on the GPU, a *watcher* thread reads their words and
+//! makes the promises, and a *launcher* thread makes the launches. A launch that gets no successor
+//! finishes its work and parks, so a late watcher loses no message. Futures have a watcher of their
+//! own, in `awaiting`.
 
 use super::shared::Shared;
 use crate::Context;
@@ -17,6 +19,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(16);
 /// How long after the newest launch the watcher asks the driver whether it may end.
 const LINGER: Duration = Duration::from_secs(1);
 
+/// The list of a driver's parking kernels.
 #[derive(Default)]
 pub(super) struct Roster {
     state: Mutex<State>,
@@ -30,10 +33,12 @@ struct State {
     kernels: Vec<Weak<Shared>>,
     /// How long the watcher is pausing for, if there is one.
     pause: Option<Duration>,
+    /// Whether there has been a launch since the watcher last looked.
     has_launched: bool,
 }
 
-/// The pause with which the watcher looks twice between a launch's notice and the end of its lease.
+/// A pause short enough that the watcher looks twice between a launch's request for a successor and
+/// the end of its lease.
 fn pause_for(lease: Duration) -> Duration {
     (lease / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
 }
@@ -53,7 +58,8 @@ impl Roster {
         lock(&self.state).kernels.clone()
     }
 
-    /// Follows each launch, and starts or wakes the watcher if it must.
+    /// Called after each launch. Starts the watcher, or wakes it if its pause is too long for
+    /// `lease`.
     pub fn watch(self: &Arc<Self>, lease: Duration) {
         let mut state = lock(&self.state);
         state.has_launched = true;
@@ -69,7 +75,8 @@ impl Roster {
     }
 
     fn keep_watch(&self) {
-        // A free holds launches up until every kernel has left, for which the watcher must go on.
+        // A free holds launches up until every kernel has left, and a busy kernel leaves only once
+        // the watcher has promised it a successor. A watcher that made the launches would deadlock.
         let (to_launch, owed) = mpsc::channel::<Weak<Shared>>();
         if !spawn("pinring launcher", || launch_each(owed)) {
             return lock(&self.state).pause = None;
@@ -106,7 +113,7 @@ impl Roster {
     }
 }
 
-/// A launcher's whole life: it makes the launch that is owed to each kernel that it is sent.
+/// The body of a launcher thread. It makes the launch that is owed to each kernel that it is sent.
 pub(super) fn launch_each(owed: mpsc::Receiver<Weak<Shared>>) {
     for kernel in owed.iter().filter_map(|kernel| kernel.upgrade()) {
         // A failure stays with the kernel, and the next wait reports it.
@@ -114,8 +121,9 @@ pub(super) fn launch_each(owed: mpsc::Receiver<Weak<Shared>>) {
     }
 }
 
-/// Promises the kernel a successor if it is due one, and says whether a launch is now owed. Whoever
-/// holds its mutex may be held up by the driver, so that is left to the next look.
+/// Promises the kernel a successor if it is due one, and says whether a launch is now owed. If its
+/// mutex is taken, the kernel is left for the next round, since the holder may be stuck in the
+/// driver.
 fn renew_if_due(kernel: &Shared, must_query: bool) -> bool {
     let supervisor = &kernel.supervisor;
     let must_query = must_query && !supervisor.is_gone();

@@ -30,7 +30,7 @@ unsafe impl Pod for Life {}
 static_assertions::assert_eq_size!(Life, [u64; 2]);
 static_assertions::const_assert_eq!(std::mem::offset_of!(Life, epoch), 8);
 
-/// How long queries may go on failing before a wait is told.
+/// How long queries may go on failing before a wait reports that.
 const PATIENCE: Duration = Duration::from_secs(1);
 
 /// All that a launch needs.
@@ -53,15 +53,17 @@ impl Plan {
     }
 }
 
+/// Launches one kernel on its stream, and asks the driver whether it has ended.
 pub(super) struct Runner {
+    /// Keeps the gate closed while a kernel that does not park may be running.
     pub hold: Option<GateHold>,
-    /// The thread that is inside the launch, when launches block.
+    /// Under `CUDA_LAUNCH_BLOCKING`, the thread that is inside the launch.
     launcher: Option<JoinHandle<Result<()>>>,
     plan: Arc<Plan>,
     /// When the queries began to fail, and how the last one did.
     failing: Option<(Instant, Error)>,
     may_have_printed: bool,
-    /// Follows each launch of a kernel that parks.
+    /// Called after each launch of a kernel that parks.
     on_launch: Box<dyn Fn() + Send>,
 }
 
@@ -80,7 +82,8 @@ impl Runner {
         failing.map_or(Ok(()), |(_, error)| Err(error.clone()))
     }
 
-    /// Once the stream is idle, shows what device code has printed. A query does not.
+    /// Makes what device code has printed appear. That takes a synchronisation, as a query does not
+    /// do it, so call this only once the stream is idle.
     pub fn flush_output(&mut self) -> Result<()> {
         if mem::take(&mut self.may_have_printed) { self.plan.stream.synchronize() } else { Ok(()) }
     }
@@ -88,7 +91,8 @@ impl Runner {
     fn launch_to_stay(&mut self, epoch: u64) -> Result<()> {
         let (plan, hold) = (self.plan.clone(), self.plan.stream.context().close_gate());
         if *LAUNCHES_BLOCK {
-            // The kernel may wait for this thread, so another has to sit in the launch.
+            // The launch returns only when the kernel has, and the kernel may be waiting for this
+            // thread. So another thread makes it.
             let reason = "no thread could be started for a launch that blocks";
             let launcher = thread::Builder::new().spawn(move || plan.run(epoch));
             self.launcher = Some(launcher.map_err(|_| Error::Unsupported { reason })?);

@@ -18,8 +18,10 @@ use std::time::{Duration, Instant};
 /// How long a drop waits for the kernel to leave.
 const GRACE: Duration = Duration::from_secs(2);
 
-/// Aligned so that the watcher's borrowing, which writes the counts before it, takes no line away
-/// from a thread that is sending.
+/// A kernel's state, which its handles own and the crate's threads borrow.
+///
+/// A watcher writes the `Arc`'s counts each time that it borrows this. The alignment keeps those
+/// counts off the cache lines that a sending thread reads, or each borrow would slow the sends.
 #[repr(align(128))]
 pub(super) struct Shared {
     pub supervisor: Supervisor<Region>,
@@ -27,7 +29,8 @@ pub(super) struct Shared {
     pub descriptor: u64,
     pub options: Options,
     pub born: Instant,
-    /// Nanoseconds after `born`. Only spaces the queries out, so relaxed accesses suffice.
+    /// When the stream may next be queried, in nanoseconds after `born`. It only spaces the queries
+    /// out, so relaxed accesses suffice.
     pub next_query: AtomicU64,
     /// The launch mutex.
     pub inner: Mutex<Inner>,
@@ -36,7 +39,8 @@ pub(super) struct Shared {
     pub awaited: std::sync::OnceLock<super::awaiting::Awaited>,
 }
 
-/// What must outlive the kernel's last launch, in the order in which it is dropped.
+/// What the launch mutex guards. It outlives the kernel's last launch, and the order of the fields
+/// is the order in which they must be dropped.
 #[derive(Default)]
 pub(super) struct Inner {
     pub _gate_entry: Option<ParkableGuard>,
@@ -47,6 +51,7 @@ pub(super) struct Inner {
     pub inbound: Vec<Ring<Region>>,
     /// The buffer that a transfer is working on, or a handler's states.
     pub lent: Option<Owner>,
+    /// Its rings and descriptors, and whatever was given to `keep`.
     pub kept: Vec<Owner>,
 }
 
@@ -62,23 +67,26 @@ impl Parkable for Weak<Shared> {
 }
 
 impl Inner {
-    /// For a wait: makes a launch that is owed, since the launcher may be held up by another kernel's.
-    /// Fails if waiting is of no use for now, although the kernel has not failed.
+    /// Makes a launch that is owed, on behalf of a wait. The launcher thread would make it too, but
+    /// may be held up by another kernel's launch. Fails if waiting is of no use for now, although
+    /// the kernel has not failed.
     pub fn launch_owed_and_check(&mut self, supervisor: &Supervisor<Region>) -> Result<()> {
         supervisor.launch_owed(&mut self.launches)?;
         self.check_not_stuck(KEEPER.get())?;
         self.check_queries()
     }
 
-    /// Fails if a launch is owed, and `keeper` holds it back.
+    /// Fails if a launch is owed, and cannot be made because `keeper` keeps the kernel off the GPU.
     pub fn check_not_stuck(&self, keeper: Option<ThreadId>) -> Result<()> {
         self.check_not_kept_off_by(keeper.filter(|_| self.launches.is_owed()))
     }
 
+    /// Fails if queries of the stream have been failing for a second.
     pub fn check_queries(&self) -> Result<()> {
         self.launches.queue.as_ref().map_or(Ok(()), Runner::check_queries)
     }
 
+    /// Fails if `keeper` is one of the threads that keep the kernel off the GPU.
     pub fn check_not_kept_off_by(&self, keeper: Option<ThreadId>) -> Result<()> {
         let is_keeper = keeper.is_some_and(|keeper| self.kept_off_by.contains(&keeper));
         if is_keeper { Err(Error::WouldDeadlock) } else { Ok(()) }
@@ -95,15 +103,17 @@ impl Shared {
         self.supervisor.wake(&mut lock(&self.inner).launches)
     }
 
-    /// Promises the kernel a successor if it has asked for one. A user's kernel is relaunched only
-    /// for a reason that its host gave, which here is a message that it has yet to read.
+    /// Promises the running launch a successor, if it has asked for one. A user's kernel gets one
+    /// only while it has unread messages, because it must not be relaunched unless its host gave a
+    /// reason.
     pub fn renew(&self, inner: &mut Inner) {
         if self.options.is_own_loop || inner.inbound.iter().any(Ring::has_backlog) {
             self.supervisor.renew(&mut inner.launches);
         }
     }
 
-    /// For a kernel that is kept off the GPU: lets a busy launch leave, and says whether it has.
+    /// Says whether a kernel that is being kept off the GPU has left. A busy launch leaves only
+    /// once it has been promised a successor, so this makes that promise too.
     pub fn is_off_gpu(&self) -> Result<bool> {
         let mut inner = lock(&self.inner);
         self.renew(&mut inner);
@@ -118,8 +128,8 @@ impl Shared {
     }
 
     /// Asks the driver for the kernel's state, and whether it is off the GPU with no launch owed.
-    /// If so, makes the frees that were put off. Those wait for every other kernel, so no send or
-    /// receive does this.
+    /// If so, this releases its hold on the gate, which makes the frees that were put off. Those
+    /// frees wait for every other kernel, so no send or receive calls this.
     pub fn observe_and_free(&self) -> (State, bool) {
         let mut inner = lock(&self.inner);
         let (state, is_idle) = self.supervisor.observe(&mut inner.launches);
@@ -138,8 +148,9 @@ impl Shared {
     }
 }
 
-/// The handles' share of a kernel. The watcher and the gate only borrow one now and then, so this
-/// can stop the kernel and free its memory on the thread that drops the last handle.
+/// The share of a kernel that all of its clones and ends have together. The watchers and the gate
+/// only borrow the kernel now and then. So this drop, on the thread that drops the last handle, is
+/// what stops the kernel and frees its memory.
 pub(super) struct Handles(Option<Arc<Shared>>);
 
 impl Handles {
@@ -176,7 +187,8 @@ impl Drop for Handles {
     }
 }
 
-/// A stopped kernel, to be dropped once it has left the GPU.
+/// A stopped kernel, to be dropped once it has left the GPU. The drop waits until no thread borrows
+/// it. Otherwise a watcher could be the one to free its memory, and block there.
 struct Ended(Option<Arc<Shared>>);
 
 impl Drop for Ended {

@@ -12,21 +12,21 @@ use std::time::{Duration, Instant};
 const QUERY_PERIOD: Duration = Duration::from_millis(1);
 /// How long a wait goes before its first query, whatever its pace.
 pub(super) const FIRST_QUERY: Duration = Duration::from_micros(200);
-/// The most that a wait counts as having lasted while its kernel has work of its own.
+/// While its kernel has work of its own, a wait counts as having lasted at most this long.
 const MOST_TIME_WAITED: Duration = Duration::from_millis(2);
 
 /// Fails once a wait is no longer wanted, because its future has been dropped.
 type CheckWanted<'a> = &'a dyn Fn() -> Result<()>;
 
-/// Moves a wait's start up. A kernel with work of its own stands still while its waiter sleeps, so
-/// the sleeps must stay short.
+/// Moves a wait's start forward, so that its sleeps stay short. A kernel that has yielded with work
+/// of its own is relaunched by its waiter, and would stand still during each long sleep.
 pub(super) fn cap_time_waited(start: &mut Instant, now: Instant) {
     *start = now.checked_sub(MOST_TIME_WAITED).map_or(*start, |recent| recent.max(*start));
 }
 
 impl Kernel {
-    /// Polls until there is something, the time is up, or the kernel can no longer help. `try_error` is
-    /// the error of a try, and `waits` is raised if the first poll finds nothing.
+    /// Polls until there is something, the time is up, or the kernel can no longer help. A try that
+    /// finds nothing gives `try_error`. `waits` is raised if the first poll finds nothing.
     #[inline]
     pub(crate) fn wait<R>(
         &self,
@@ -64,7 +64,8 @@ impl Kernel {
                     return Ok(found);
                 }
             }
-            // Once a burst: a pause after every poll adds 50 ns to a round trip.
+            // This pauses once for each burst of polls. A pause after every poll adds 50 ns to a
+            // round trip.
             hint::spin_loop();
             now = Instant::now();
         };
@@ -72,7 +73,8 @@ impl Kernel {
         poll()?.ok_or(error)
     }
 
-    /// A future's look. The watcher does the querying.
+    /// Polls for at most `spin`, on behalf of a future. It does not query the stream, which is the
+    /// watcher's job.
     #[cfg(feature = "async")]
     #[inline]
     fn look_briefly<R>(
@@ -109,7 +111,8 @@ impl Kernel {
             let has_left;
             (kernel, has_left) = self.0.observe_and_free();
             let launches = &mut self.lock()?.launches;
-            // Another thread may have launched it again, and this must not wait for that launch.
+            // Flushing waits for the stream. If another thread has launched the kernel again, that
+            // would be a wait for the new launch, so the flush is skipped.
             let is_gone = has_left && supervisor.is_gone();
             let flushed = launches.queue.as_mut().filter(|_| is_gone).map(Runner::flush_output);
             if let Some(error) = supervisor.failure().filter(|&error| *error != Error::Exited) {
@@ -139,11 +142,14 @@ impl Kernel {
             self.join_while(wait, check_wanted)?;
         }
         let is_drained = || {
-            // In this order, since a ring that has been given up moves no more.
+            // `is_abandoned` is read first, because the backlog is final from then on. In the other
+            // order, a ring that was emptied and then abandoned could pass for one with messages
+            // left.
             if inbound.iter().any(|ring| ring.is_abandoned() && ring.has_backlog()) {
                 return Err(Error::Disconnected);
             }
-            // And in this, so that a shutdown that is given up with messages unread stops nothing.
+            // The backlog is read before `check_wanted`. In the other order, a future that was
+            // dropped while messages were unread could still go on to stop the kernel.
             let has_backlog = inbound.iter().any(Ring::has_backlog);
             check_wanted().map(|()| (!has_backlog).then_some(()))
         };
@@ -173,9 +179,10 @@ impl Shared {
         now - self.born >= Duration::from_nanos(self.next_query.load(Relaxed)) + 10 * QUERY_PERIOD
     }
 
-    /// What a wait or try does when it finds nothing. Querying the stream finds faults, and is also
-    /// the condition on which CUDA promises to start a kernel. Says whether the kernel had work of
-    /// its own, and has been relaunched for that.
+    /// What a wait or try does when it finds nothing. Querying the stream finds faults, and CUDA
+    /// promises to start a kernel only if the host keeps querying. Unless `is_try`, a query is
+    /// followed by any launch that is owed. Says whether the kernel had yielded with work of its
+    /// own, and has been relaunched for that.
     pub fn supervise(&self, now: Instant, is_try: bool, may_query: bool) -> Result<bool> {
         let supervisor = &self.supervisor;
         supervisor.note_refusal();
@@ -185,6 +192,7 @@ impl Shared {
         }
         let nanos = || (now - self.born).as_nanos() as u64;
         // Whoever holds the mutex is launching or querying, and may be held up by the driver.
+        // Waiting for it could outlast this wait's limit, so the query is skipped.
         if may_query
             && nanos() >= self.next_query.load(Relaxed)
             && let Ok(mut inner) = self.inner.try_lock()

@@ -43,8 +43,8 @@ impl Wait {
     /// What the `try_` methods use: they fail with `Full` or `Empty` in place of `Timeout`.
     pub(crate) const TRY: Self = Self(Limit::Try);
 
-    /// A future's first look, which is long enough for most calls. It makes no driver call that
-    /// concerns the kernel, and ends in `Timeout`.
+    /// A future's first look, which spins for as long as most calls take, and ends in `Timeout`. It
+    /// leaves queries of the kernel's stream to the watcher.
     #[cfg(feature = "async")]
     pub(crate) const BRIEF: Self = Self(Limit::Brief(Duration::from_micros(8)));
 

@@ -195,7 +195,8 @@ impl Setup {
         let shape = Shape::described_by(&descriptor);
         let ring = Ring { words: region(descriptor.load(RING_MAP), shape.bytes), shape };
         if !self.is_public {
-            // Only the memory is wanted, so undo the end's last word.
+            // Only the memory is wanted, so this undoes the closing or abandoning that the drop
+            // wrote.
             (sending, receiving) = (None, None);
             [MAP_CLOSED, MAP_ABANDONED].into_iter().for_each(|at| ring.words.store(at, 0));
         }

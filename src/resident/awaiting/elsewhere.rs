@@ -1,4 +1,5 @@
-//! Endings, which make driver calls that can block for long, each on a thread of its own.
+//! Runs joins, shutdowns and drops on threads of their own, since their driver calls can block for
+//! long.
 
 use super::sleeper::Alarm;
 use super::watcher::{Watcher, spawn};
@@ -14,10 +15,11 @@ use std::task::Poll;
 pub(crate) async fn elsewhere<R: Send + 'static>(
     work: impl FnOnce() -> R + Send + 'static,
 ) -> Result<R> {
-    // With no room in the channel, an outcome that the future never takes is dropped by the thread.
+    // The channel has no buffer, so an outcome that the future never takes is dropped by the
+    // thread. Dropping it could block the executor.
     let (watcher, process, (sender, outcome)) =
         (Watcher::get()?, Process::current(), mpsc::sync_channel(0));
-    // The thread has one share until it has its outcome.
+    // The thread drops this when its outcome is ready, which is what the watcher polls for.
     let running = Arc::new(());
     let (weak, keeper) = (Arc::downgrade(&running), KEEPER.get());
     spawn("pinring ending", move || {
@@ -45,8 +47,8 @@ pub(crate) async fn elsewhere<R: Send + 'static>(
 /// Drops `value` on another thread, and waits for that.
 ///
 /// Dropping a buffer, a module, a [`Copier`](crate::Copier), or the last end or clone of a
-/// [`Kernel`](crate::Kernel) can block until the GPU is idle. This is the way to do it from an executor. Several
-/// values go in a tuple.
+/// [`Kernel`](crate::Kernel) can block until the GPU is idle. This is the way to do it from an
+/// executor. Several values go in a tuple.
 ///
 /// Once it has been polled, dropping the future does not stop the drop. Before that, it drops the
 /// value in place.

@@ -7,9 +7,10 @@
 //! if is_asleep: unpark it                  unless has_news: park
 //! ```
 //!
-//! Each side stores and then loads, as in PARK. Whichever fence comes first, the watcher sees the news
-//! or the future sees it asleep. The flags keep a spinning watcher off the mutex, where it would send
-//! executors to sleep. `tests/internals/models/inbox.rs` explores this file under loom.
+//! Each side stores and then loads, as in PARK. Whichever fence comes first, the watcher sees the
+//! news or the future sees it asleep. The flags let a spinning watcher leave the mutex alone, or
+//! executors would often have to sleep on it. `tests/internals/models/inbox.rs` explores this file
+//! under loom.
 
 use super::sync::{AtomicBool, Mutex, fence};
 use std::sync::PoisonError;

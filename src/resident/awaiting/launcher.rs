@@ -10,17 +10,20 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, TryLockError, Weak, mpsc};
 use std::thread;
 
-/// The thread that makes those launches for a context and its green contexts, until this is dropped. A
-/// free there holds it up, and may itself wait for a kernel that waits for some future. So it is not
-/// the watcher, and serves no other context.
+/// The channel to the thread that makes those launches for a context and its green contexts. The
+/// thread ends when this is dropped.
+///
+/// A free in the context holds the thread up, and may itself wait for a kernel that waits for some
+/// future. If the watcher made the launches, that future would never be woken. If contexts shared a
+/// thread, a free in one would stall the others.
 type Launcher = mpsc::Sender<Weak<Shared>>;
 
-/// Those of one driver.
+/// The launchers of one driver, by family of contexts.
 #[derive(Default)]
 pub(in crate::resident) struct Launchers(Mutex<HashMap<CUcontext, Weak<Launcher>>>);
 
 impl Launchers {
-    /// Starts it if it must.
+    /// The launcher of `family`, which is started if there is none.
     fn of(&self, family: CUcontext) -> Result<Arc<Launcher>> {
         let mut all = lock(&self.0);
         all.retain(|_, launcher| launcher.strong_count() > 0);
@@ -66,7 +69,8 @@ impl Awaited {
     /// Promises a parked kernel its next launch, and leaves that to the launcher. The promise is made
     /// here so that a stop or a join that follows finds it.
     pub fn relaunch(&self, shared: &Shared) -> Result<()> {
-        // The mutex is held for long only across a launch, and by then the kernel needs no wake.
+        // This must not block on the mutex. It is held for long only across a launch, and by then
+        // `needs_wake` is false, so the loop is short.
         while shared.supervisor.host.needs_wake() {
             let mut inner = match shared.inner.try_lock() {
                 Ok(inner) => inner,

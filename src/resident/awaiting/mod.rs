@@ -8,8 +8,9 @@
 //! ```
 //!
 //! A probe says whether the ring is ready now, not whether it has changed. So a message that comes
-//! between the last look and the post is still found. No executor and no watcher makes a launch, which
-//! another thread's free can hold up for long: a thread for each context does.
+//! between the last look and the post is still found. Another thread's free can hold a launch up
+//! for long, so neither an executor nor the watcher relaunches a kernel. Each context has a
+//! launcher thread for that.
 
 mod elsewhere;
 mod inbox;

@@ -75,8 +75,8 @@ impl Waiting for Alarm {
 pub(crate) struct Sleeper(Option<Arc<Alarm>>);
 
 impl Sleeper {
-    /// Takes `step`, which does nothing when it gives [`Error::Timeout`]. In that case the task is
-    /// woken once `probe` holds.
+    /// Runs `step`, which must have changed nothing if it gives [`Error::Timeout`]. In that case
+    /// the result is pending, and the task is woken once `probe` returns true.
     #[inline]
     pub fn poll<End: Awaitable, R>(
         &mut self,
@@ -92,7 +92,8 @@ impl Sleeper {
             waker.wake_by_ref();
             return Poll::Pending;
         }
-        // A poll for the sake of some other future of the task does not spin.
+        // If the alarm is still set, this poll is for the sake of another future of the same task.
+        // It then looks once, without spinning.
         let pending = alarm.filter(|alarm| outcome.is_none() && alarm.waker.will_wake(waker));
         match step(end, if pending.is_some() { Wait::ONE_LOOK } else { Wait::BRIEF }) {
             Err(Error::Timeout { .. }) => outcome.flatten().map_or(Ok(()), Err)?,

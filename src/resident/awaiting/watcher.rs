@@ -23,7 +23,7 @@ pub(crate) trait Waiting: Send + Sync {
     fn give_up(&self, error: Option<Error>, due: &mut Vec<Waker>);
 }
 
-/// What a look came to.
+/// What one look found.
 #[derive(PartialEq)]
 pub(crate) enum Look {
     Nothing,
@@ -33,7 +33,8 @@ pub(crate) enum Look {
     Done,
 }
 
-/// It owns nothing, so a future that is dropped has nothing to undo, and no kernel ends on the watcher.
+/// One wait that the watcher looks after. Its references are weak. So a future that is dropped has
+/// nothing to undo, and the watcher never has the last handle of a kernel, whose drop would block.
 struct Entry {
     waiting: Weak<dyn Waiting>,
     kernel: Option<Weak<Shared>>,
@@ -57,7 +58,7 @@ pub(super) struct Watcher {
     process: Process,
 }
 
-/// A forked child that has futures of its own replaces it.
+/// The process's watcher. A forked child has no such thread, and starts its own when it needs one.
 static WATCHER: Mutex<Option<&'static Watcher>> = Mutex::new(None);
 
 /// How long a fork waits for the watcher, which may be inside a slow waker.
@@ -70,7 +71,7 @@ pub(super) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<
 }
 
 impl Watcher {
-    /// Starts it if it must.
+    /// The process's watcher, which is started if there is none.
     pub fn get() -> Result<&'static Self> {
         static AT_FORK: Once = Once::new();
         // SAFETY: the handler runs in the parent, before the fork, where any code is allowed.
@@ -137,8 +138,9 @@ fn keep_watch(inbox: &Inbox<News>) {
 impl Entry {
     /// Says how long it can go until the next look, if it is still waiting.
     fn look(&mut self, now: Instant, is_forking: bool, due: &mut Vec<Waker>) -> Option<Pause> {
-        // The kernel is let go of first. Dropping a waker can drop a task, and with it the last handle,
-        // which waits for this thread's borrowing to end.
+        // `waiting` is declared first so that it is dropped after `kernel`. Dropping its waker can
+        // drop a task, and with it the kernel's last handle. That drop waits until nothing borrows
+        // the kernel, so it would deadlock if this thread still did.
         let waiting = self.waiting.upgrade();
         let kernel =
             self.kernel.as_ref().map_or(Some(None), |kernel| kernel.upgrade().map(Some))?;
@@ -147,7 +149,9 @@ impl Entry {
             self.since = now;
         }
         let is_stuck = kernel.as_ref().is_some_and(|kernel| self.is_stuck(kernel));
-        // Waits that are young or over count too, since a dead kernel may never have any others.
+        // Even a wait that is new or finished queries the stream when no query has been made for
+        // long. Otherwise a program whose waits are all short would never find that its kernel is
+        // dead.
         let supervised = kernel.map_or(Ok(false), |kernel| {
             let may_query = now - self.since >= FIRST_QUERY || kernel.is_query_overdue(now);
             kernel.supervise(now, true, may_query)
@@ -162,7 +166,8 @@ impl Entry {
         Some(self.pace.after(now - self.since))
     }
 
-    /// Whether its own thread holds back the launch that it needs. Its next poll then fails.
+    /// Whether it needs a launch that the thread which polled it keeps off the GPU. It is then
+    /// woken, and its next poll gives `WouldDeadlock`.
     fn is_stuck(&self, kernel: &Shared) -> bool {
         self.keeper.is_some()
             && kernel
