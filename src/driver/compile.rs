@@ -38,6 +38,14 @@ impl JitOptions {
 
 impl Context {
     /// Compiles and loads one PTX module that stands alone.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::Unsupported`] if `ptx` is not text that starts with white space, a comment or a
+    ///   directive, or if it has a NUL before its end.
+    /// - [`Error::Compile`], with the compiler's log, if it does not compile or load.
+    /// - [`Error::WouldDeadlock`] beside a kernel that does not park. Load modules before such a
+    ///   kernel starts.
     pub fn load(&self, ptx: &str) -> Result<Module> {
         let image = source(ptx)?.into_bytes_with_nul();
         // SAFETY: the image is text that ends in a NUL.
@@ -49,6 +57,11 @@ impl Context {
     ///
     /// Name one of the constants in [`ptx`](crate::ptx) beside your own code:
     /// `gpu.link(&[pinring::ptx::LIBRARY, MY_KERNEL])`.
+    ///
+    /// # Errors
+    ///
+    /// As for [`load`](Self::load). A function that is declared and not defined gives
+    /// [`Error::Compile`], and an empty list gives [`Error::TooSmall`].
     pub fn link(&self, modules: &[&str]) -> Result<Module> {
         self.link_with(modules, JitOptions::new())
     }
@@ -58,6 +71,11 @@ impl Context {
     /// A block has 65,536 registers, so one of 1,024 threads needs a bound of 64. Left to itself the
     /// compiler may give a handler more, and that block is then refused. What does not fit under the
     /// bound is kept in memory, which is slower.
+    ///
+    /// # Errors
+    ///
+    /// As for [`link`](Self::link), and [`Error::TooSmall`] or [`Error::TooLarge`] if `registers`
+    /// is out of range.
     pub fn link_with_registers(&self, modules: &[&str], registers: u32) -> Result<Module> {
         let (what, registers) = ("the bound on a thread's registers", registers as usize);
         Error::at_least(what, registers, 24).and(Error::at_most(what, registers, 255))?;
@@ -139,7 +157,7 @@ impl Context {
     ///
     /// `image` is text that ends in a NUL, or a well-formed binary.
     unsafe fn load_image(&self, image: &[u8], sources: &[&str]) -> Result<CUmodule> {
-        self.if_quiet(|| {
+        self.if_gate_open(|| {
             // SAFETY: the caller vouches for the image.
             let raw = unsafe { self.load_with_log(image.as_ptr().cast()) }?;
             for name in sources.iter().flat_map(|ptx| operands(ptx, ".entry")) {
@@ -148,7 +166,7 @@ impl Context {
                 match unsafe {
                     call!(self, cuModuleGetFunction(&mut function, raw, name.as_ptr().cast()))
                 } {
-                    // Whoever asks for such a kernel is told.
+                    // A kernel that is missing or cannot run is reported by `Module::function`.
                     Ok(())
                     | Err(Error::Driver {
                         code: sys::CUDA_ERROR_NOT_FOUND | sys::CUDA_ERROR_NO_BINARY_FOR_GPU,
@@ -174,7 +192,7 @@ impl Context {
         let Err(cause) = (unsafe { call!(self, cuModuleLoadData(&mut raw, image)) }) else {
             return Ok(raw);
         };
-        // Only the longer call gives a log, so it is made to hear the reason.
+        // `cuModuleLoadData` gives no log, so the load is repeated with the call that does.
         let mut jit = JitOptions::new();
         let (count, options, values) = jit.as_lists();
         // SAFETY: as above, and `jit` outlives the call. A module it loads has no other user.

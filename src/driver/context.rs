@@ -31,9 +31,9 @@ pub(super) struct Shared {
     family: CUcontext,
     /// The crate's own kernels. Raw, because a `Module` would keep its own context alive.
     pub built_in: Mutex<Option<CUmodule>>,
-    /// For the crate's own short copies, which must not wait for the default stream.
-    pub chores: Mutex<Option<CUstream>>,
-    /// Weak, because what is in it holds this.
+    /// The stream for the crate's own short copies, which must not wait for the default stream.
+    pub copy_stream: Mutex<Option<CUstream>>,
+    /// Weak, because the cached handles keep this alive, and a cycle would never be freed.
     pub cache: Mutex<Weak<Cache>>,
 }
 
@@ -89,6 +89,11 @@ impl Current {
 
 impl Driver {
     /// The primary context of a GPU, which the CUDA runtime and most libraries also use.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::NoDevice`] if there is no such GPU, [`Error::OldDevice`] if it is older than sm_70,
+    /// and [`Error::Unsupported`] if it cannot map host memory.
     pub fn context(&self, ordinal: usize) -> Result<Context> {
         self.check_process()?;
         let mut primaries = lock(&self.0.primaries);
@@ -107,6 +112,10 @@ impl Driver {
 
     /// A new context, apart from the primary one. Kernels of different contexts take turns on a
     /// GPU, so a ring in one is slow while another is busy.
+    ///
+    /// # Errors
+    ///
+    /// As for [`context`](Self::context).
     pub fn separate_context(&self, ordinal: usize) -> Result<Context> {
         let (device, mut raw) = (usable(self.device(ordinal)?)?, CUcontext::NULL);
         let (flags, handle) = (sys::CU_CTX_MAP_HOST, device.as_raw());
@@ -122,6 +131,10 @@ impl Driver {
     ///
     /// For a green or otherwise partitioned context, [`Context::device`] gives the multiprocessors
     /// of its part.
+    ///
+    /// # Errors
+    ///
+    /// As for [`context`](Self::context), if the context's GPU is unusable.
     ///
     /// # Safety
     ///
@@ -139,7 +152,8 @@ impl Driver {
         let device = devices.into_iter().find(|device| device.as_raw() == handle).ok_or(missing)?;
         let mut device = usable(device)?;
         device.multiprocessors = current.multiprocessors().unwrap_or(device.multiprocessors);
-        // A green context keeps the primary one alive, so its handle stays good as a name.
+        // Only the primary context's handle is kept, to name the family. It stays valid, because a
+        // green context keeps its primary one alive.
         let family = if current.is_green() { self.context(device.ordinal)?.as_raw() } else { raw };
         Ok(self.wrap(raw, family, device, Origin::Adopted(Box::new(owner))))
     }
@@ -151,7 +165,7 @@ impl Driver {
             origin: Some(origin),
             family,
             built_in: Mutex::default(),
-            chores: Mutex::default(),
+            copy_stream: Mutex::default(),
             cache: Mutex::default(),
         }))
     }
@@ -169,6 +183,10 @@ fn usable(device: Device) -> Result<Device> {
 
 impl Context {
     /// The primary context of GPU `ordinal`, on the installed driver.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Driver::cuda`] and [`Driver::context`].
     pub fn new(ordinal: usize) -> Result<Self> {
         Driver::cuda()?.context(ordinal)
     }
@@ -185,6 +203,10 @@ impl Context {
     }
 
     /// Bytes of device memory that are free now.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Driver`] if the driver fails.
     pub fn free_memory(&self) -> Result<usize> {
         let (mut free, mut total) = (0, 0);
         // SAFETY: the pointers are to locals.
@@ -198,6 +220,10 @@ impl Context {
     }
 
     /// Runs `work` with this context current, for raw driver calls, then restores the caller's.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Driver`] if the context cannot be made current. Then `work` does not run.
     pub fn with_current<R>(&self, work: impl FnOnce() -> R) -> Result<R> {
         self.0.current.with(work)
     }
@@ -236,8 +262,8 @@ impl Drop for Shared {
         if current.driver.check_process().is_err() {
             return mem::forget(origin);
         }
-        let (module, stream) = (lock(&self.built_in).take(), lock(&self.chores).take());
-        self.current.driver.when_quiet(Reach::Family(self.family), move || {
+        let (module, stream) = (lock(&self.built_in).take(), lock(&self.copy_stream).take());
+        self.current.driver.when_gate_opens(Reach::Family(self.family), move || {
             let reserved = current.driver.0.reserve.take_all_of(current.raw);
             // SAFETY: every handle into the context held `self`, so none is left to use these.
             let _ = unsafe {

@@ -107,11 +107,18 @@ tuples! {
     (0 A 1 B 2 C 3 D 4 E 5 F 6 G 7 H 8 I 9 J 10 K 11 L)
 }
 
-/// The longest tuple, and the handle that a resident kernel gets before it.
+/// The longest tuple, and the `Life` that a [`Kernel`](crate::Kernel) gets before it.
 const MAX_PARAMS: usize = 13;
 
 impl Function {
     /// Queues the kernel on `stream`. For one that talks to the host, use [`Kernel`](crate::Kernel).
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::Unsupported`] if `stream` belongs to another context.
+    /// - [`Error::TooLarge`] if the grid asks for more shared memory than a block can have.
+    /// - [`Error::Driver`] if the driver refuses the launch, as it does for a block that is too
+    ///   large. A fault in the kernel comes later, from a wait or query.
     ///
     /// # Safety
     ///

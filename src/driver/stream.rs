@@ -1,6 +1,6 @@
 //! Streams and events.
 
-use super::{Owner, lock, tail::Tail};
+use super::{Owner, lock, work_end::WorkEnd};
 use crate::sys::{self, Api, CUevent, CUresult, CUstream};
 use crate::{Context, Result};
 use std::sync::Arc;
@@ -15,7 +15,7 @@ struct Shared {
     raw: CUstream,
     /// Present when the stream is somebody else's to destroy.
     owner: Option<Owner>,
-    tail: Tail,
+    work_end: WorkEnd,
 }
 
 /// Whose blocks the GPU starts first when it has room.
@@ -37,8 +37,9 @@ impl Context {
     ///
     /// # Errors
     ///
-    /// Beside a kernel that does not park, there is room for 128 more streams at once, of which each
-    /// [`Kernel`](crate::Kernel) takes one. Then comes [`Error::WouldDeadlock`](crate::Error::WouldDeadlock).
+    /// [`Error::WouldDeadlock`](crate::Error::WouldDeadlock) if a kernel that does not park is
+    /// running, and 128 streams that were made beside it are still alive. Each
+    /// [`Kernel`](crate::Kernel) has one.
     pub fn stream(&self) -> Result<Stream> {
         self.stream_with(Priority::Normal)
     }
@@ -58,40 +59,40 @@ impl Context {
     }
 
     fn wrap_stream(&self, raw: CUstream, owner: Option<Owner>) -> Stream {
-        Stream(Arc::new(Shared { context: self.clone(), raw, owner, tail: Tail::new(raw) }))
+        Stream(Arc::new(Shared { context: self.clone(), raw, owner, work_end: WorkEnd::new(raw) }))
     }
 
     /// The stream for the crate's own short copies.
-    pub(crate) fn chores(&self) -> Result<Stream> {
+    pub(crate) fn copy_stream(&self) -> Result<Stream> {
         // SAFETY: the stream lasts as long as this context, which the `Stream` keeps alive.
-        Ok(unsafe { self.adopt_stream(self.raw_chores()?, ()) })
+        Ok(unsafe { self.adopt_stream(self.raw_copy_stream()?, ()) })
     }
 
-    /// Makes the call `name`, which queues work on that stream, and waits for the work. This adds as
-    /// little as it can to the two driver calls. If either fails the work may still be running, so
-    /// `settle` gets the stream before that failure is reported.
-    pub(crate) fn do_chore(
+    /// Makes the call `name`, which queues a copy on that stream, and waits for the copy. It adds
+    /// as little as it can to the two driver calls. If either fails the copy may still be running,
+    /// so `settle` is given the stream to wait for before that failure is reported.
+    pub(crate) fn copy_and_wait(
         &self,
         name: &'static str,
         queue: impl FnOnce(&dyn Api, CUstream) -> CUresult,
         settle: impl FnOnce(&Stream) -> Result<()>,
     ) -> Result<()> {
-        let (driver, raw) = (self.driver(), self.raw_chores()?);
+        let (driver, raw) = (self.driver(), self.raw_copy_stream()?);
         let queue_and_wait = || {
             driver.call(name, |api| queue(api, raw))?;
             // SAFETY: the stream lasts as long as this context.
             unsafe { call!(driver, cuStreamSynchronize(raw)) }
         };
         let result = driver.relaxed(|| self.with_current(queue_and_wait))?;
-        result.inspect_err(|_| drop(self.chores().and_then(|stream| settle(&stream))))
+        result.inspect_err(|_| drop(self.copy_stream().and_then(|stream| settle(&stream))))
     }
 
-    fn raw_chores(&self) -> Result<CUstream> {
+    fn raw_copy_stream(&self) -> Result<CUstream> {
         self.driver().check_process()?;
-        let mut chores = lock(&self.0.chores);
-        match *chores {
+        let mut copy_stream = lock(&self.0.copy_stream);
+        match *copy_stream {
             Some(raw) => Ok(raw),
-            None => Ok(*chores.insert(self.raw_stream(Priority::Normal)?)),
+            None => Ok(*copy_stream.insert(self.raw_stream(Priority::Normal)?)),
         }
     }
 
@@ -135,18 +136,31 @@ impl Context {
 
 impl Stream {
     /// Waits for all work queued so far.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Driver`](crate::Error::Driver) if the driver fails, or if any kernel of the context
+    /// has faulted.
     pub fn synchronize(&self) -> Result<()> {
         // SAFETY: `self` keeps the stream alive.
         unsafe { call!(self.context(), cuStreamSynchronize(self.as_raw())) }
     }
 
     /// Whether all work queued so far is done.
+    ///
+    /// # Errors
+    ///
+    /// As for [`synchronize`](Self::synchronize).
     pub fn is_done(&self) -> Result<bool> {
         // SAFETY: `self` keeps the stream alive.
         self.context().query("cuStreamQuery", |api| unsafe { api.cuStreamQuery(self.as_raw()) })
     }
 
     /// An event that is done when the work queued so far is.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Driver`](crate::Error::Driver) if the driver fails.
     pub fn record(&self) -> Result<Event> {
         let (context, mut raw) = (self.context(), CUevent::NULL);
         // SAFETY: the pointer is to a local.
@@ -158,6 +172,10 @@ impl Stream {
     }
 
     /// Makes later work on this stream wait for `event`, which may be of another context.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Unsupported`](crate::Error::Unsupported) if `event` belongs to another driver.
     pub fn wait_for(&self, event: &Event) -> Result<()> {
         self.context().driver().check_same(event.context.driver())?;
         // SAFETY: both handles are alive, and of this driver.
@@ -174,8 +192,8 @@ impl Stream {
         self.0.raw
     }
 
-    pub(super) fn tail(&self) -> &Tail {
-        &self.0.tail
+    pub(super) fn work_end(&self) -> &WorkEnd {
+        &self.0.work_end
     }
 }
 
@@ -184,7 +202,7 @@ impl Drop for Shared {
         if self.context.driver().check_process().is_err() {
             return mem::forget(self.owner.take());
         }
-        self.tail.outlive_stream(&self.context);
+        self.work_end.outlive_stream(&self.context);
         if self.owner.is_none() {
             // SAFETY: this was the last handle.
             unsafe { self.context.retire_stream(self.raw) };
@@ -200,12 +218,20 @@ impl fmt::Debug for Stream {
 
 impl Event {
     /// Waits until it is done.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Stream::synchronize`].
     pub fn synchronize(&self) -> Result<()> {
         // SAFETY: `self` keeps the event alive.
         unsafe { call!(self.context, cuEventSynchronize(self.raw)) }
     }
 
     /// Whether it is done.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Stream::synchronize`].
     pub fn is_done(&self) -> Result<bool> {
         // SAFETY: `self` keeps the event alive.
         self.context.query("cuEventQuery", |api| unsafe { api.cuEventQuery(self.raw) })

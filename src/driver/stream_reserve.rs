@@ -1,8 +1,9 @@
 //! Making streams beside a kernel that does not park.
 //!
 //! The driver makes room for streams some forty at a time, and waits for every running kernel when
-//! it does. It keeps the room of a stream that is destroyed. So before such a kernel starts, the
-//! context takes room with streams that it never uses, and later gives one up for each new stream.
+//! it does. Beside a kernel that does not park, that would be a deadlock. But the driver reuses the
+//! room of a stream that is destroyed. So before such a kernel starts, the context makes streams
+//! that it never uses, and later destroys one of them for each stream that it needs.
 
 use super::{Priority, lock};
 use crate::sys::{CUcontext, CUstream};
@@ -65,7 +66,7 @@ impl Context {
         let mut all = lock(&self.driver().0.reserve.0);
         let Some(index) = all.iter().position(|one| one.family == self.family()) else {
             drop(all);
-            return self.if_quiet(|| self.create_stream(priority));
+            return self.if_gate_open(|| self.create_stream(priority));
         };
         // SAFETY: only the reserve had it, and its context cannot end while that is locked.
         unsafe { self.destroy_stream(all.swap_remove(index).stream) };
@@ -78,7 +79,7 @@ impl Context {
     ///
     /// It is of this context, and is not used again.
     pub(super) unsafe fn retire_stream(&self, stream: CUstream) {
-        if self.driver().is_held(self.reach()) {
+        if self.driver().is_gate_closed(self.reach()) {
             let mut all = lock(&self.driver().0.reserve.0);
             if self.missing_from(&all) > 0 {
                 return all.push(self.reserved(stream));

@@ -5,8 +5,8 @@ use crate::sys::{self, Api, CUresult};
 use crate::{Error, Result};
 use std::any::Any;
 use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::{Arc, Mutex, OnceLock};
-use std::{fmt, ptr};
 
 /// A started CUDA driver, or a [loopback](crate::loopback) in its place. Clones share it.
 ///
@@ -36,6 +36,11 @@ pub(super) struct Shared {
 
 impl Driver {
     /// The installed CUDA driver, started on first use.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::NoDriver`] if it is missing or cannot start, as on a machine with no GPU. Later
+    /// calls give the same error without trying again.
     pub fn cuda() -> Result<Self> {
         static CUDA: OnceLock<Result<Driver>> = OnceLock::new();
         let driver = CUDA.get_or_init(|| Self::new(sys::Cuda::open()?)).clone()?;
@@ -62,6 +67,10 @@ impl Driver {
     }
 
     /// The newest CUDA version that the driver supports, as major and minor.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Driver`] if the driver fails.
     pub fn version(&self) -> Result<(u32, u32)> {
         let mut version = 0;
         // SAFETY: the pointer is to a local.
@@ -93,7 +102,8 @@ impl Driver {
         let mut exchange = || unsafe { call!(self, cuThreadExchangeStreamCaptureMode(&mut mode)) };
         exchange()?;
         let result = work();
-        // What `work` did stands, and must be reported as it is.
+        // A failure to restore the mode is ignored. If it hid that `work` succeeded, what `work`
+        // made would be leaked.
         let _ = exchange();
         result
     }
@@ -121,23 +131,6 @@ impl Driver {
         match call(self.api()) {
             sys::CUDA_SUCCESS => Ok(()),
             code => Err(self.error(name, code)),
-        }
-    }
-
-    #[cold]
-    fn error(&self, call: &'static str, code: CUresult) -> Error {
-        let (mut name, mut text) = (ptr::null(), ptr::null());
-        // SAFETY: the driver stores a static C string in each local, or leaves it null.
-        let (name, text) = unsafe {
-            let _ = self.api().cuGetErrorName(code, &mut name);
-            let _ = self.api().cuGetErrorString(code, &mut text);
-            (sys::text(name), sys::text(text))
-        };
-        Error::Driver {
-            call,
-            code,
-            name: name.as_deref().unwrap_or("an unknown status").into(),
-            text: text.as_deref().unwrap_or("the driver has no text for it").into(),
         }
     }
 }

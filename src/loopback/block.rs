@@ -48,7 +48,12 @@ impl Block {
         self.launch.grid
     }
 
-    /// The elements of `view` in `range`, to read. Traps if the range is not inside the view.
+    /// The elements of `view` in `range`, to read.
+    ///
+    /// # Panics
+    ///
+    /// If the range is not inside the view, or the view is null or misaligned. That traps the
+    /// kernel.
     ///
     /// # Safety
     ///
@@ -63,7 +68,11 @@ impl Block {
         unsafe { &*part(view, range) }
     }
 
-    /// The elements of `view` in `range`, to write. Traps if the range is not inside the view.
+    /// The elements of `view` in `range`, to write.
+    ///
+    /// # Panics
+    ///
+    /// As [`slice`](Self::slice) does.
     ///
     /// # Safety
     ///
@@ -93,7 +102,7 @@ impl Block {
 fn part<T>(view: View<T>, range: impl RangeBounds<usize>) -> *mut [T] {
     let bounds: (Bound<usize>, Bound<usize>) =
         (range.start_bound().cloned(), range.end_bound().cloned());
-    // Units take no memory, and indexing them checks the range and resolves its bounds.
+    // A slice of `()` takes no memory, and indexing it checks the range and resolves its bounds.
     let units = &[(); usize::MAX][..view.len()];
     let (len, rest) = (units[bounds].len(), units[(bounds.0, Bound::Unbounded)].len());
     if len == 0 {

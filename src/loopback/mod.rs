@@ -48,7 +48,6 @@ mod memory;
 mod module;
 mod monitor;
 mod queue;
-mod relay;
 mod stand_in;
 mod state;
 mod status;
@@ -72,6 +71,7 @@ use std::fmt;
 use table::Table;
 
 /// Device 0 of a new, default [`Loopback`].
+#[expect(clippy::missing_panics_doc, reason = "the default device is always usable")]
 pub fn context() -> Context {
     Loopback::new().driver().context(0).expect("a default loopback has a usable device")
 }
@@ -191,8 +191,12 @@ impl Loopback {
 
     /// Starts the driver.
     pub fn driver(self) -> Driver {
-        Driver::new(Table(Machine::new(self.into_config()))).expect("a loopback always starts")
+        start(Table(Machine::new(self.into_config())))
     }
+}
+
+fn start(api: impl crate::sys::Api) -> Driver {
+    Driver::new(api).expect("a loopback always starts")
 }
 
 impl Default for Loopback {

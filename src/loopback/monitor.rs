@@ -15,11 +15,10 @@ use std::sync::{Arc, Mutex};
 /// like a free or an unload, waits for the kernels launched so far. So does making a context's 35th
 /// stream, and every 43rd after that. A launch waits for the frees that are under way.
 ///
-/// Calls go by their names in [`Api`]. Any other name panics, as does failing with `CUDA_SUCCESS`.
-/// Calls that look up an error's text or exchange the capture mode are neither counted nor failed. A
-/// free, destroy, release or pop that is made to fail still takes effect, so what stays
-/// [`live`](Self::live) is a real leak. Failing with a sticky status, such as 700 or 719, ends all
-/// work and leaves every context unusable, as it does on a GPU.
+/// Calls go by their names in [`Api`]. Calls that look up an error's text or exchange the capture
+/// mode are neither counted nor failed. A free, destroy, release or pop that is made to fail still
+/// takes effect, so what stays [`live`](Self::live) is a real leak. Failing with a sticky status,
+/// such as 700 or 719, ends all work and leaves every context unusable, as it does on a GPU.
 ///
 /// ```
 /// use pinring::loopback::{Live, Loopback, Monitor};
@@ -40,7 +39,7 @@ use std::sync::{Arc, Mutex};
 pub struct Monitor {
     driver: Driver,
     machine: Arc<Machine>,
-    books: Arc<Mutex<Books>>,
+    records: Arc<Mutex<Records>>,
 }
 
 /// How many resources of each kind were made and not given back. The default is none.
@@ -66,7 +65,7 @@ pub struct Live {
 }
 
 #[derive(Default)]
-struct Books {
+struct Records {
     live: Live,
     calls: HashMap<&'static str, usize>,
     /// How many calls are left up to the one that fails, and its status.
@@ -78,12 +77,12 @@ struct Books {
 impl Monitor {
     /// Starts the driver, with every count at zero.
     pub fn new(loopback: Loopback) -> Self {
-        let (machine, books) =
-            (Machine::new(loopback.into_config()), Arc::<Mutex<Books>>::default());
-        let watched = Watched { table: Table(machine.clone()), books: books.clone() };
-        let driver = Driver::new(watched).expect("a loopback always starts");
-        lock(&books).calls.clear();
-        Self { driver, machine, books }
+        let (machine, records) =
+            (Machine::new(loopback.into_config()), Arc::<Mutex<Records>>::default());
+        let watched = Watched { table: Table(machine.clone()), records: records.clone() };
+        let driver = super::start(watched);
+        lock(&records).calls.clear();
+        Self { driver, machine, records }
     }
 
     /// The driver that it watches.
@@ -91,52 +90,65 @@ impl Monitor {
         self.driver.clone()
     }
 
-    /// The resources that are live now. Ending a context does not excuse those made in it.
+    /// The resources that are live now. One that was not given back still counts after its context
+    /// has ended.
     pub fn live(&self) -> Live {
-        let (reserved, live) = (self.driver.reserved_streams(), lock(&self.books).live);
+        let (reserved, live) = (self.driver.reserved_streams(), lock(&self.records).live);
         Live { streams: live.streams.saturating_sub(reserved), ..live }
     }
 
     /// How many calls have begun.
     pub fn calls(&self) -> usize {
-        lock(&self.books).calls.values().sum()
+        lock(&self.records).calls.values().sum()
     }
 
     /// How many calls of this name have begun.
+    ///
+    /// # Panics
+    ///
+    /// If [`Api`] has no call of this name.
     #[track_caller]
     pub fn calls_to(&self, name: &str) -> usize {
         let name = known(name);
-        lock(&self.books).calls.get(name).copied().unwrap_or(0)
+        lock(&self.records).calls.get(name).copied().unwrap_or(0)
     }
 
     /// Fails one call with `status`: the next for an `nth` of 1, and so on. Zero fails none.
     ///
-    /// This passes over `cuCtxPushCurrent_v2`. To a caller its failure is that of the call it
-    /// leads to, except that a free would never be made.
+    /// This does not count `cuCtxPushCurrent_v2`. Failing that looks just like failing the call
+    /// after it, except that a free would then never be made, and would show as a leak.
+    ///
+    /// # Panics
+    ///
+    /// If `status` is `CUDA_SUCCESS`.
     #[track_caller]
     pub fn fail_nth(&self, nth: usize, status: CUresult) {
         check_failure(status);
-        lock(&self.books).countdown = (nth > 0).then_some((nth, status));
+        lock(&self.records).countdown = (nth > 0).then_some((nth, status));
     }
 
     /// Fails every call of this name with `status`.
+    ///
+    /// # Panics
+    ///
+    /// If [`Api`] has no call of this name, or `status` is `CUDA_SUCCESS`.
     #[track_caller]
     pub fn fail_every(&self, name: &str, status: CUresult) {
         check_failure(status);
         let name = known(name);
-        lock(&self.books).failing.insert(name, status);
+        lock(&self.records).failing.insert(name, status);
     }
 
     /// Fails no more calls.
     pub fn stop_failing(&self) {
-        let mut books = lock(&self.books);
-        books.countdown = None;
-        books.failing.clear();
+        let mut records = lock(&self.records);
+        records.countdown = None;
+        records.failing.clear();
     }
 
     /// The names of the calls that it has failed, oldest first.
     pub fn failed(&self) -> Vec<&'static str> {
-        lock(&self.books).failed.clone()
+        lock(&self.records).failed.clone()
     }
 
     /// Keeps kernels that are launched from now on in their queues, as a busy GPU would.
@@ -165,6 +177,10 @@ impl Monitor {
 
     /// Makes and adopts a green context, with this many of a device's multiprocessors. Its frees and
     /// those of the primary context wait for the work of both.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Driver::context`].
     pub fn green_context(&self, ordinal: usize, multiprocessors: u32) -> Result<Context> {
         let primary = self.driver.context(ordinal)?;
         let raw = self.machine.lock().create_green(primary.as_raw(), multiprocessors);
@@ -224,7 +240,7 @@ impl Live {
     }
 }
 
-impl Books {
+impl Records {
     /// Counts a call, and gives the status that it is to fail with, if any.
     fn begin(&mut self, name: &'static str) -> Option<CUresult> {
         *self.calls.entry(name).or_default() += 1;
@@ -238,7 +254,7 @@ impl Books {
 
 struct Watched {
     table: Table,
-    books: Arc<Mutex<Books>>,
+    records: Arc<Mutex<Records>>,
 }
 
 impl Watched {
@@ -246,11 +262,11 @@ impl Watched {
         if name.starts_with("cuGetError") || name == "cuThreadExchangeStreamCaptureMode" {
             return call();
         }
-        let mut books = lock(&self.books);
+        let mut records = lock(&self.records);
         let undoes =
-            name == "cuCtxPopCurrent_v2" || matches!(books.live.effect_of(name), Effect::Ends(_));
-        let failure = books.begin(name);
-        drop(books);
+            name == "cuCtxPopCurrent_v2" || matches!(records.live.effect_of(name), Effect::Ends(_));
+        let failure = records.begin(name);
+        drop(records);
         let machine = &self.table.0;
         if failure.is_some_and(CUresult::is_sticky) {
             machine.trap_every_context();
@@ -259,7 +275,7 @@ impl Watched {
             return status;
         }
         let status = machine.with_hazards(name, call);
-        match (lock(&self.books).live.effect_of(name), status) {
+        match (lock(&self.records).live.effect_of(name), status) {
             (Effect::Makes(count), CUDA_SUCCESS) => *count += 1,
             // The loopback frees in a faulted context too.
             (Effect::Ends(count), CUDA_SUCCESS | CUDA_ERROR_LAUNCH_FAILED) => *count -= 1,

@@ -34,6 +34,11 @@ pub(crate) struct DeviceMemory {
 
 impl Context {
     /// A buffer of `len` zeroed elements.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Overflow`] if the size is more than `isize::MAX` bytes, and [`Error::Alloc`] if the
+    /// GPU has no room.
     pub fn zeros<T: Pod>(&self, len: usize) -> Result<DeviceBuffer<T>> {
         self.zeros_for(User::Program, len)
     }
@@ -41,7 +46,7 @@ impl Context {
     pub(crate) fn zeros_for<T: Pod>(&self, user: User, len: usize) -> Result<DeviceBuffer<T>> {
         let buffer = self.allocate::<T>(len, user)?;
         if buffer.bytes() > 0 {
-            let (stream, address) = (self.chores()?, buffer.memory.address);
+            let (stream, address) = (self.copy_stream()?, buffer.memory.address);
             // SAFETY: the range is the new allocation, which is kept until the work has ended.
             unsafe { call!(self, cuMemsetD8Async(address, 0, buffer.bytes(), stream.as_raw())) }?;
             stream.settle_owning(buffer.share())?;
@@ -51,6 +56,10 @@ impl Context {
 
     /// A buffer that holds a copy of `data`, made by the driver's own copy. For much data,
     /// [`upload_slice`](Self::upload_slice) is faster.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Alloc`] if the GPU has no room.
     pub fn buffer<T: Pod>(&self, data: &[T]) -> Result<DeviceBuffer<T>> {
         self.buffer_for(User::Program, data)
     }
@@ -111,7 +120,7 @@ impl<T> DeviceBuffer<T> {
         &self.memory.context
     }
 
-    pub(crate) fn bytes(&self) -> usize {
+    fn bytes(&self) -> usize {
         self.len * size_of::<T>()
     }
 
@@ -124,6 +133,10 @@ impl<T> DeviceBuffer<T> {
 impl<T: Pod> DeviceBuffer<T> {
     /// Its elements, fetched by the driver's own copy. For much data,
     /// [`download_slice`](Context::download_slice) is faster.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Alloc`] if the host has no room, and [`Error::Driver`] if the copy fails.
     pub fn to_vec(&self) -> Result<Vec<T>> {
         self.read(self.view())
     }
@@ -158,7 +171,7 @@ pub(crate) unsafe fn read_device<T: Pod>(
     if bytes == 0 {
         return Ok(data);
     }
-    let (stream, to) = (context.chores()?, data.as_mut_ptr().cast());
+    let (stream, to) = (context.copy_stream()?, data.as_mut_ptr().cast());
     let memory = (Elements(data), owner);
     // SAFETY: both ranges are `bytes` long, and are kept until the copy has ended.
     let queued =
@@ -176,9 +189,10 @@ impl DeviceMemory {
 
 impl Drop for DeviceMemory {
     fn drop(&mut self) {
-        // An owner frees the memory when it is dropped, so that waits at the gate too.
+        // Dropping the owner frees the memory, which waits for kernels, so it goes through the
+        // gate.
         if let Some(owner) = self.owner.take() {
-            self.context.driver().drop_when_quiet(
+            self.context.driver().drop_when_gate_opens(
                 self.context.reach(),
                 (owner, self.context.clone()),
                 None,

@@ -1,6 +1,6 @@
 //! GPU work that owns its memory.
 
-use super::kept::Kept;
+use super::stable_box::StableBox;
 use crate::driver::Outcome;
 use crate::{Event, Refused, Result, Scope, Stream};
 use std::fmt;
@@ -25,7 +25,7 @@ use std::mem::ManuallyDrop;
 pub struct Pending<M> {
     end: Event,
     /// `None` once it has been waited for.
-    memory: Option<Kept<M>>,
+    memory: Option<StableBox<M>>,
 }
 
 impl Stream {
@@ -33,12 +33,17 @@ impl Stream {
     ///
     /// `memory` is anything that owns buffers: one, a tuple, a struct, an `Arc`. If `queue` fails
     /// or panics, this waits as [`scope`](Self::scope) does.
+    ///
+    /// # Errors
+    ///
+    /// The error of `queue`, or [`Error::Driver`](crate::Error::Driver) if the end of the work
+    /// cannot be recorded. Either comes with `memory`, after the work queued so far has ended.
     pub fn submit<M: 'static>(
         &self,
         memory: M,
         queue: impl for<'scope> FnOnce(&'scope Scope<'scope, 'static>, &'scope mut M) -> Result<()>,
     ) -> Result<Pending<M>, Refused<M>> {
-        let memory = Kept::new(memory);
+        let memory = StableBox::new(memory);
         let end = self.enter(|scope| {
             // SAFETY: the value stays put and untouched until the work has ended, or for ever.
             queue(scope, unsafe { &mut *memory.as_ptr() })?;
@@ -59,7 +64,10 @@ impl<M> Pending<M> {
 
     /// Waits for the work, and gives the memory back.
     ///
-    /// An error holds the memory too, unless the work may still be running; then it is leaked.
+    /// # Errors
+    ///
+    /// [`Error::Driver`](crate::Error::Driver) if the wait fails or a kernel has faulted. The error
+    /// comes with the memory, unless the work may still be running; then the memory is leaked.
     pub fn wait(mut self) -> Result<M, Refused<Option<M>>> {
         self.finish()
     }

@@ -1,6 +1,6 @@
 //! Pinning memory that the program already has.
 
-use super::{claim::Claim, kept::Kept, limit::check_room, mapped::view_of};
+use super::{limit::check_room, mapped::view_of, pinned_range::PinnedRange, stable_box::StableBox};
 use crate::driver::{Reach, call};
 use crate::{Context, Error, Mapped, Refused, Result, View, sys};
 use bytemuck::Pod;
@@ -29,8 +29,9 @@ pub struct Registered<M: Send + 'static, const WRITABLE: bool = true> {
     start: NonNull<u8>,
     len: usize,
     /// `None` once it has been taken apart.
-    parts: Option<(Registration, Kept<M>)>,
-    /// The element type is read off `M`, so a subtype of it must not stand in.
+    parts: Option<(Registration, StableBox<M>)>,
+    /// The element type comes from `M`. If `M` could be replaced by a subtype, the memory could be
+    /// read as another type.
     invariant: PhantomData<fn(M) -> M>,
 }
 
@@ -44,7 +45,7 @@ struct Registration {
     context: Context,
     address: usize,
     /// `None` for an empty range, which the driver never sees.
-    claim: Option<Claim>,
+    pinned: Option<PinnedRange>,
 }
 
 impl Registration {
@@ -55,7 +56,7 @@ impl Registration {
         let (host, bytes) = (elements.as_ptr().cast(), elements.len() * size_of::<T>());
         let (device, address) = (context.device(), elements.as_ptr().expose_provenance());
         if bytes == 0 {
-            return Ok(Self { context: context.clone(), address, claim: None });
+            return Ok(Self { context: context.clone(), address, pinned: None });
         }
         let cannot =
             |read_only| Error::CannotRegister { ordinal: device.ordinal, bytes, read_only };
@@ -65,7 +66,7 @@ impl Registration {
         let failed =
             |cause| Error::Alloc { what: "registered memory", bytes, cause: Box::new(cause) };
         check_room(context.driver(), bytes).map_err(failed)?;
-        let claim = Claim::new(context.driver(), address, bytes)?;
+        let pinned = PinnedRange::new(context.driver(), address, bytes)?;
         let register = |extra| {
             let flags = sys::CU_MEMHOSTREGISTER_PORTABLE | sys::CU_MEMHOSTREGISTER_DEVICEMAP;
             // SAFETY: the caller keeps the range allocated, and registering changes no byte of it.
@@ -74,15 +75,17 @@ impl Registration {
         let is_pinned = || view_of(context, elements).is_ok();
         match register(0) {
             Ok(()) => {}
-            // The driver calls a range of another library's `cuMemHostAlloc` an invalid value.
+            // For a range that another library got from `cuMemHostAlloc`, the driver says only
+            // "invalid value". So this also asks whether the range is pinned.
             Err(Error::Driver { code, .. })
                 if code == sys::CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED || is_pinned() =>
             {
                 let range = address..address + bytes;
                 return Err(Error::Overlap { range: range.clone(), pinned: range });
             }
-            // Protection is by the page, and a heap page may also hold a range that kernels write.
-            // So the read-only flag is kept for memory that the driver takes in no other way.
+            // The read-only flag protects whole pages, and a heap page may also hold a range that
+            // kernels write. So the flag is used only when the driver refuses the memory without
+            // it.
             Err(_) if !writable && device.can_register_read_only => {
                 register(sys::CU_MEMHOSTREGISTER_READ_ONLY).map_err(failed)?;
             }
@@ -91,30 +94,38 @@ impl Registration {
             }
             Err(cause) => return Err(failed(cause)),
         }
-        Ok(Self { context: context.clone(), address, claim: Some(claim) })
+        Ok(Self { context: context.clone(), address, pinned: Some(pinned) })
     }
 
     /// The driver makes this wait for every running kernel, so it is called through the gate.
     fn unregister(&mut self) -> Result<()> {
-        if self.claim.is_some() {
+        if self.pinned.is_some() {
             let host = ptr::with_exposed_provenance_mut(self.address);
             // SAFETY: the range is registered, and work that uses it would still borrow its holder.
             unsafe { call!(self.context, cuMemHostUnregister(host)) }?;
         }
-        self.claim = None;
+        self.pinned = None;
         Ok(())
     }
 
-    fn unregister_if_quiet(&mut self) -> Result<()> {
-        if self.claim.is_none() {
+    fn unregister_if_gate_open(&mut self) -> Result<()> {
+        if self.pinned.is_none() {
             return Ok(());
         }
-        self.context.driver().clone().if_quiet(Reach::EveryContext, || self.unregister())
+        self.context.driver().clone().if_gate_open(Reach::EveryContext, || self.unregister())
     }
 }
 
 impl Context {
     /// Pins the slice that `owner` holds, at whatever alignment, for kernels to read and write.
+    ///
+    /// # Errors
+    ///
+    /// Each comes with `owner`.
+    ///
+    /// - [`Error::Overlap`] if some of the slice is pinned already.
+    /// - [`Error::CannotRegister`] if the GPU cannot use registered memory.
+    /// - [`Error::Alloc`] if that much cannot be pinned, or if the driver refuses the pages.
     pub fn register<T, M>(&self, owner: M) -> Result<Registered<M>, Refused<M>>
     where
         T: Pod + Send + Sync,
@@ -126,6 +137,11 @@ impl Context {
     /// Pins the slice that `owner` holds, for kernels only to read: an `Arc<[T]>`, or a read-only
     /// file mapping. Pages that are mapped read-only need
     /// [`can_register_read_only`](crate::Device::can_register_read_only).
+    ///
+    /// # Errors
+    ///
+    /// As for [`register`](Self::register). [`Error::CannotRegister`] also means that the pages are
+    /// mapped read-only, and the GPU cannot use such pages.
     pub fn register_read_only<T, M>(&self, owner: M) -> Result<Registered<M, false>, Refused<M>>
     where
         T: Pod + Send + Sync,
@@ -136,9 +152,9 @@ impl Context {
 
     /// Pins a borrowed slice while `work` runs, and unpins it even if that panics.
     ///
-    /// Unpinning waits for every running kernel. So beside one that does not park this fails with
-    /// [`Error::WouldDeadlock`], and if one is launched during `work`, it returns only when that
-    /// kernel has ended. [`register`](Self::register) has neither limit.
+    /// Unpinning waits for every running kernel. So if one that does not park is launched during
+    /// `work`, this returns only when that kernel has ended. [`register`](Self::register) does not
+    /// wait like that, and also works beside such a kernel.
     ///
     /// ```
     /// # let gpu = pinring::loopback::context();
@@ -149,6 +165,11 @@ impl Context {
     /// assert_eq!(bytes, [0, 1, 2, 0]);
     /// # Ok::<(), pinring::Error>(())
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// The error of `work`, those of [`register`](Self::register), and [`Error::WouldDeadlock`]
+    /// beside a kernel that does not park.
     pub fn with_registered<T: Pod, R>(
         &self,
         slice: &mut [T],
@@ -161,6 +182,11 @@ impl Context {
 
     /// As [`with_registered`](Self::with_registered), for kernels only to read. Pages that are
     /// mapped read-only need [`can_register_read_only`](crate::Device::can_register_read_only).
+    ///
+    /// # Errors
+    ///
+    /// As for [`with_registered`](Self::with_registered) and
+    /// [`register_read_only`](Self::register_read_only).
     pub fn with_registered_read_only<T: Pod, R>(
         &self,
         slice: &[T],
@@ -179,14 +205,15 @@ impl Context {
         writable: bool,
         work: impl FnOnce() -> Result<R>,
     ) -> Result<R> {
-        self.driver().if_quiet(Reach::EveryContext, || Ok(()))?;
+        self.driver().if_gate_open(Reach::EveryContext, || Ok(()))?;
         // SAFETY: they are unregistered below.
         let mut registration = unsafe { Registration::new(self, elements, writable) }?;
         let outcome = panic::catch_unwind(AssertUnwindSafe(work));
-        // This cannot be put off: once the slice is freed, the driver would send copies that are
-        // meant for the next owner of its addresses to the old pages.
+        // Unpinning cannot be put off. The caller may free the slice once this returns, and the
+        // driver would then send copies that are meant for the next owner of its addresses to the
+        // old pages.
         let unregistered = loop {
-            match registration.unregister_if_quiet() {
+            match registration.unregister_if_gate_open() {
                 Err(Error::WouldDeadlock) => thread::sleep(Duration::from_millis(1)),
                 result => break result,
             }
@@ -202,7 +229,7 @@ impl<T, M: Deref<Target = [T]> + Send, const WRITABLE: bool> Registered<M, WRITA
         owner: M,
         borrow: impl FnOnce(&mut M) -> NonNull<[T]>,
     ) -> Result<Self, Refused<M>> {
-        let owner = Kept::new(owner);
+        let owner = StableBox::new(owner);
         // SAFETY: nothing else refers to the owner, which stays put for as long as it is borrowed.
         let elements = borrow(unsafe { &mut *owner.as_ptr() });
         // SAFETY: the owner is dropped or handed back only after `unregister`.
@@ -220,11 +247,15 @@ impl<T, M: Deref<Target = [T]> + Send, const WRITABLE: bool> Registered<M, WRITA
         }
     }
 
-    /// Unpins the memory and gives its owner back. Beside a kernel that does not park, it fails
-    /// with [`Error::WouldDeadlock`].
+    /// Unpins the memory and gives its owner back.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::WouldDeadlock`] beside a kernel that does not park. An error comes with `self`.
+    #[expect(clippy::missing_panics_doc, reason = "a value that is whole has its parts")]
     pub fn into_inner(mut self) -> Result<M, Refused<Self>> {
         let (mut registration, owner) = self.parts.take().expect("only this and `drop` take them");
-        match registration.unregister_if_quiet() {
+        match registration.unregister_if_gate_open() {
             Ok(()) => Ok(owner.into_inner()),
             Err(error) => {
                 self.parts = Some((registration, owner));
@@ -252,6 +283,10 @@ impl<T, M: Deref<Target = [T]> + Send, const WRITABLE: bool> Registered<M, WRITA
     }
 
     /// As [`MappedBuffer::view_in`](crate::MappedBuffer::view_in).
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Driver`] if the driver of `context` has not pinned the memory.
     pub fn view_in(&self, context: &Context) -> Result<View<T>> {
         view_of(context, self.elements())
     }
@@ -288,7 +323,7 @@ impl<T, M: DerefMut<Target = [T]> + Send> DerefMut for Registered<M> {
 impl<M: Send, const WRITABLE: bool> Drop for Registered<M, WRITABLE> {
     fn drop(&mut self) {
         let Some((mut registration, owner)) = self.parts.take() else { return };
-        registration.context.driver().clone().when_quiet(Reach::EveryContext, move || {
+        registration.context.driver().clone().when_gate_opens(Reach::EveryContext, move || {
             if registration.unregister().is_err() {
                 // Addresses that the driver still maps must not go to anybody else.
                 mem::forget(owner);
@@ -303,7 +338,7 @@ impl<M: Send, const WRITABLE: bool> fmt::Debug for Registered<M, WRITABLE> {
     }
 }
 
-/// What happens beside a kernel that does not park, for which a bare hold stands.
+/// What happens beside a kernel that does not park. Closing the gate stands in for such a kernel.
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -319,7 +354,7 @@ mod tests {
     #[test]
     fn an_owner_is_neither_returned_nor_dropped_before_its_memory_is_unpinned() -> Result<()> {
         let ((monitor, gpu), data) = (watched(), Arc::<[u8]>::from([1, 2]));
-        let (pinned, hold) = (gpu.register_read_only(data.clone())?, gpu.hold());
+        let (pinned, hold) = (gpu.register_read_only(data.clone())?, gpu.close_gate());
         let refused = pinned.into_inner().unwrap_err();
         assert_eq!((&refused.error, &refused.value[..]), (&Error::WouldDeadlock, &data[..]));
         drop(refused);
@@ -332,11 +367,11 @@ mod tests {
     #[test]
     fn a_borrowed_slice_is_never_given_back_pinned() -> Result<()> {
         let (monitor, gpu) = watched();
-        let hold = gpu.hold();
+        let hold = gpu.close_gate();
         assert_eq!(gpu.with_registered(&mut [1u8], |_| Ok(())), Err(Error::WouldDeadlock));
         drop(hold);
         let kernel = gpu.with_registered(&mut [1u8], |_| {
-            let (hold, monitor) = (gpu.hold(), monitor.clone());
+            let (hold, monitor) = (gpu.close_gate(), monitor.clone());
             Ok(thread::spawn(move || {
                 thread::sleep(Duration::from_millis(20));
                 (monitor.live().registered, drop(hold)).0

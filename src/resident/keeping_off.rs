@@ -10,7 +10,8 @@ use std::sync::{Arc, Weak};
 use std::thread::{self, ThreadId};
 
 thread_local! {
-    /// Inside `while_parked`, the thread that called it: this one, or the one that this one works for.
+    /// Inside `while_parked`, the *keeper*: the thread that called it. A thread that works for a
+    /// future inherits the keeper of the thread that polled the future.
     pub(super) static KEEPER: Cell<Option<ThreadId>> = const { Cell::new(None) };
 }
 
@@ -36,10 +37,11 @@ impl Context {
     ///
     /// # Errors
     ///
-    /// [`Error::WouldDeadlock`](crate::Error::WouldDeadlock) beside a kernel that does not park. A
-    /// wait inside `work` for a kernel that is kept off gives the same.
+    /// [`Error::WouldDeadlock`](crate::Error::WouldDeadlock) beside a kernel that does not park, in
+    /// which case `work` does not run. A wait inside `work` for a kernel that is kept off gives the
+    /// same.
     pub fn while_parked<R>(&self, work: impl FnOnce() -> R) -> Result<R> {
-        self.if_quiet(|| {
+        self.if_gate_open(|| {
             let mut kernels = Roster::of(self).kernels();
             let is_own = |kernel: Arc<Shared>| kernel.stream.context().family() == self.family();
             kernels.retain(|kernel| kernel.upgrade().is_some_and(is_own));
@@ -65,7 +67,7 @@ impl KeptOff {
     fn new(kernels: Vec<Weak<Shared>>) -> Self {
         for kernel in kernels.iter().filter_map(Weak::upgrade) {
             let mut inner = lock(&kernel.inner);
-            inner.keepers.push(thread::current().id());
+            inner.kept_off_by.push(thread::current().id());
             kernel.supervisor.keep_off(&mut inner.launches, true);
         }
         Self { kernels, outer_keeper: KEEPER.replace(Some(thread::current().id())) }
@@ -80,9 +82,9 @@ impl Drop for KeptOff {
             kernels.filter(|kernel| kernel.stream.context().driver().check_process().is_ok())
         {
             let inner = &mut *lock(&kernel.inner);
-            let own = inner.keepers.iter().position(|&keeper| keeper == thread::current().id());
-            own.map(|index| inner.keepers.swap_remove(index));
-            kernel.supervisor.keep_off(&mut inner.launches, !inner.keepers.is_empty());
+            let own = inner.kept_off_by.iter().position(|&keeper| keeper == thread::current().id());
+            own.map(|index| inner.kept_off_by.swap_remove(index));
+            kernel.supervisor.keep_off(&mut inner.launches, !inner.kept_off_by.is_empty());
         }
     }
 }

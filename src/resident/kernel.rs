@@ -2,14 +2,13 @@
 
 use super::options::Lifetime;
 use super::roster::Roster;
-use super::runner::Runner;
 use super::shared::{Handles, Inner, Shared};
-use crate::driver::{Owner, lock};
+use crate::driver::lock;
 use crate::memory::{Pinned, User};
 use crate::protocol::launches::Supervisor;
 use crate::protocol::layout::LIFE_BYTES;
-use crate::protocol::{Region, Ring, life};
-use crate::{Context, Error, Options, Pace, Result, State, Stream, Wait};
+use crate::protocol::{Region, life};
+use crate::{Args, Context, Error, Function, Grid, Options, Result, State, Stream, Wait};
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
@@ -48,11 +47,14 @@ use std::{fmt, mem};
 #[derive(Clone)]
 pub struct Kernel(pub(super) Arc<Handles>);
 
-/// Fails once a wait is wanted no longer.
-pub(super) type GoOn<'a> = &'a dyn Fn() -> Result<()>;
-
 impl Context {
     /// A kernel with no rings and no function yet. See [`Kernel`].
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::Unsupported`] for [`Options::resident`] on a GPU with a display watchdog.
+    /// - [`Error::Alloc`] if there is no memory for its control words.
+    /// - [`Error::WouldDeadlock`] if it can get no [stream](Self::stream).
     pub fn kernel(&self, options: Options) -> Result<Kernel> {
         if options.kind == Lifetime::Resident && self.device().has_watchdog {
             let reason =
@@ -74,7 +76,7 @@ impl Context {
             born: Instant::now(),
             next_query: AtomicU64::new(0),
             inner: Mutex::new(Inner {
-                _tenancy: parks.then(|| self.lodge(shared.clone())),
+                _gate_entry: parks.then(|| self.add_parkable(shared.clone())),
                 kept: vec![Box::new((words, descriptor))],
                 ..Inner::default()
             }),
@@ -90,7 +92,45 @@ impl Context {
 }
 
 impl Kernel {
+    /// Runs `function` with a [`Life`](crate::loopback::Life) and then `args`. Can be done once.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::Unsupported`] if it has been launched already, or `function` belongs to another
+    ///   context.
+    /// - [`Error::TooSmall`] if the grid has no blocks or no threads.
+    /// - [`Error::TooLarge`] if a block has too many threads or too much shared memory. Also if the
+    ///   blocks cannot all be on the GPU together, unless the kernel runs [once](Options::once).
+    /// - [`Error::Stopped`] after [`stop`](Self::stop).
+    /// - [`Error::Fault`] if the driver refuses the launch.
+    ///
+    /// # Safety
+    ///
+    /// For this launch and for every relaunch, which later sends and receives may cause at any time
+    /// until the kernel has [joined](Self::join):
+    ///
+    /// - The parameters after the first match `args` in number, size and meaning.
+    /// - The handles that it is given are this kernel's. It uses them through the device library or
+    ///   as the protocol says, and touches a slot only while it owns it.
+    /// - Any other memory that it reaches stays alive until it has ended (see [`keep`](Self::keep)),
+    ///   and the host's accesses to that memory are ordered against the kernel's.
+    pub unsafe fn launch(&self, function: &Function, grid: Grid, args: impl Args) -> Result<()> {
+        // SAFETY: the caller's obligations are the same.
+        unsafe { self.prepare(function, grid, args) }?;
+        if self.0.options.kind != Lifetime::Parking {
+            return Ok(());
+        }
+        // The first launch is made on this thread even if the kernel has been awaited, so that this
+        // call can report its failure.
+        self.0.supervisor.wake(&mut self.lock()?.launches)
+    }
+
     /// Relaunches the kernel if it is parked, so that the next message does not have to wait for that.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Stopped`], [`Error::Exited`], [`Error::Fault`] or [`Error::Mismatch`] if the kernel
+    /// is known to take no more work. A launch that fails is a `Fault`.
     pub fn wake(&self) -> Result<()> {
         self.check()?;
         self.notify()
@@ -114,65 +154,55 @@ impl Kernel {
     ///
     /// # Errors
     ///
-    /// Its fault or refusal, if it had one. [`Error::Exited`] if it returned with messages unread,
-    /// unless it did so because its own reader had gone.
+    /// - [`Error::Timeout`] if it is still on the GPU, or queued, when the time is up.
+    /// - [`Error::Fault`] if it trapped or could not be launched, and [`Error::Mismatch`] if it
+    ///   refused a ring.
+    /// - [`Error::Exited`] if it returned with messages unread. A ring that it abandoned, because
+    ///   its own reader had gone, does not count.
+    /// - [`Error::WouldDeadlock`] if it has work, and this thread [keeps it off the
+    ///   GPU](Context::while_parked).
+    /// - [`Error::Driver`] if queries of its stream have failed for a second.
     pub fn join(&self, wait: impl Into<Wait>) -> Result<()> {
         self.join_while(wait.into(), &|| Ok(()))
     }
 
-    /// As [`join`](Self::join), but also ends with the first error of `go_on`.
-    pub(super) fn join_while(&self, wait: Wait, go_on: GoOn<'_>) -> Result<()> {
-        self.check_process()?;
-        let (supervisor, mut kernel) = (&self.0.supervisor, State::Unlaunched);
-        let mut has_joined = || {
-            go_on()?;
-            let has_left;
-            (kernel, has_left) = self.0.observe_and_free();
-            let launches = &mut self.lock()?.launches;
-            // Another thread may have launched it again, and this must not wait for that launch.
-            let is_gone = has_left && supervisor.is_gone();
-            let flushed = launches.queue.as_mut().filter(|_| is_gone).map(Runner::flush_output);
-            if let Some(error) = supervisor.failure().filter(|&error| *error != Error::Exited) {
-                return Err(error.clone());
-            }
-            if kernel == State::Parked && supervisor.host.has_more() {
-                return supervisor.wake(launches).map(|()| false);
-            }
-            flushed.transpose().map(|_| has_left)
-        };
-        let outcome = wait.until(|| match has_joined() {
-            Ok(true) => Some(self.lock().and_then(|inner| self.check_read(&inner.inbound))),
-            Ok(false) => self.lock().and_then(|mut inner| inner.help_on(supervisor)).err().map(Err),
-            Err(error) => Some(Err(error)),
-        });
-        outcome.unwrap_or(Err(Error::Timeout { kernel }))
+    /// As [`join`](Self::join) with no limit. Dropping the future changes nothing.
+    ///
+    /// # Errors
+    ///
+    /// As for [`join`](Self::join), and [`Error::Unsupported`] if no thread can be started.
+    #[cfg(feature = "async")]
+    pub async fn join_async(&self) -> Result<()> {
+        self.wait_elsewhere(Self::join_while).await
     }
 
     /// Waits until the kernel has taken everything sent to it, stops it, and waits for its end. What
     /// it sent can still be read afterwards. A kernel whose outbound ring is full cannot go on, so
     /// have another thread read that ring, or empty it first.
+    ///
+    /// # Errors
+    ///
+    /// As for [`join`](Self::join), and these two if messages are left unread:
+    ///
+    /// - [`Error::Disconnected`] if the kernel has abandoned their ring.
+    /// - [`Error::Stopped`] if it was stopped before it took them.
+    ///
+    /// An error that comes while messages are unread does not stop the kernel.
     pub fn shutdown(&self, wait: impl Into<Wait>) -> Result<()> {
         self.shutdown_while(wait.into(), &|| Ok(()))
     }
 
-    /// As [`shutdown`](Self::shutdown), but also ends with the first error of `go_on`.
-    pub(super) fn shutdown_while(&self, wait: Wait, go_on: GoOn<'_>) -> Result<()> {
-        let (wait, inbound) = (wait.started(), self.lock()?.inbound.clone());
-        if self.0.supervisor.host.is_stopped() {
-            self.join_while(wait, go_on)?;
-        }
-        let is_drained = || {
-            // In this order, since a ring that has been given up moves no more.
-            if inbound.iter().any(|ring| ring.is_abandoned() && ring.has_backlog()) {
-                return Err(Error::Disconnected);
-            }
-            // And in this, so that a shutdown that is given up with messages unread stops nothing.
-            let has_backlog = inbound.iter().any(Ring::has_backlog);
-            go_on().map(|()| (!has_backlog).then_some(()))
-        };
-        self.wait(wait, &Pace::new(), || Error::Full, &mut 0, is_drained)?;
-        self.stop();
-        self.join_while(wait, go_on)
+    /// As [`shutdown`](Self::shutdown) with no limit.
+    ///
+    /// If the future is dropped while the kernel still has messages to take, nothing changes. If it is
+    /// dropped later, the kernel may have been stopped, and still finishes all that was sent.
+    ///
+    /// # Errors
+    ///
+    /// As for [`shutdown`](Self::shutdown), and [`Error::Unsupported`] if no thread can be started.
+    #[cfg(feature = "async")]
+    pub async fn shutdown_async(&self) -> Result<()> {
+        self.wait_elsewhere(Self::shutdown_while).await
     }
 
     /// What it is doing now. In a forked child, [`State::Ended`].
@@ -207,75 +237,10 @@ impl Kernel {
         self.0.stream.context()
     }
 
-    /// As [`keep`](Self::keep), in place of what was lent before, which the kernel must be done with.
-    pub(crate) fn lend(&self, owner: Option<Owner>) -> Result<()> {
-        let previous = mem::replace(&mut self.lock()?.lent, owner);
-        drop(previous);
-        Ok(())
-    }
-
-    /// The position that its rings start at.
-    pub(crate) fn first_position(&self) -> u64 {
-        self.0.options.first_position
-    }
-
-    /// Fails unless its threads can wait for the host's answers: it stays, and its waits have an end.
-    pub(crate) fn check_may_call_host(&self) -> Result<()> {
-        let options = self.0.options;
-        let [.., timeout] = options.times_on(self.context().device());
-        let reason = if options.kind == Lifetime::Parking {
-            "a kernel that calls the host cannot park; use `Options::once` or `Options::resident`"
-        } else if timeout >= life::NEVER {
-            "a kernel that calls the host needs a limit for its waits; set `Options::timeout`"
-        } else {
-            return Ok(());
-        };
-        Err(Error::Unsupported { reason })
-    }
-
-    /// Has [`shutdown`](Self::shutdown) wait until `ring` is empty.
-    pub(crate) fn drain_at_shutdown(&self, ring: Ring<Region>) -> Result<()> {
-        self.lock().map(|mut inner| inner.inbound.push(ring))
-    }
-
-    /// Stops it, and says whether it is known to have left the GPU, as a drop does.
-    pub(crate) fn end(&self) -> bool {
-        self.check_process().is_ok() && self.0.end()
-    }
-
-    /// Whether no other clone or end is left.
-    pub(crate) fn is_last_handle(&self) -> bool {
-        Arc::strong_count(&self.0) == 1
-    }
-
-    /// Takes the launch mutex. In a forked child, a thread that no longer exists may hold it.
+    /// Takes the launch mutex. It fails in a forked child, where the mutex may be held for ever by
+    /// a thread that only the parent has.
     pub(super) fn lock(&self) -> Result<MutexGuard<'_, Inner>> {
         self.check_process().map(|()| lock(&self.0.inner))
-    }
-
-    #[inline]
-    pub(crate) fn check_process(&self) -> Result<()> {
-        self.context().driver().check_process()
-    }
-
-    /// Fails if the kernel is known to take no more work.
-    #[inline]
-    pub(crate) fn check(&self) -> Result<()> {
-        self.check_process()?;
-        self.0.supervisor.check()
-    }
-
-    /// Fails if the kernel is known to have returned with messages in one of `rings`.
-    pub(crate) fn check_read(&self, rings: &[Ring<Region>]) -> Result<()> {
-        let has_exited = self.0.supervisor.failure() == Some(&Error::Exited);
-        let is_unread = |ring: &Ring<Region>| ring.has_backlog() && !ring.is_abandoned();
-        if has_exited && rings.iter().any(is_unread) { Err(Error::Exited) } else { Ok(()) }
-    }
-
-    /// Follows every store that the kernel may be waiting for (PARK).
-    #[inline]
-    pub(crate) fn notify(&self) -> Result<()> {
-        if self.0.supervisor.host.needs_wake() { self.relaunch() } else { Ok(()) }
     }
 }
 

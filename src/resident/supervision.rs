@@ -1,7 +1,8 @@
 //! Waiting for a kernel: keeping it going, and finding that it cannot go on.
 
-use super::keeping_off::KEEPER;
+use super::runner::Runner;
 use super::shared::Shared;
+use crate::protocol::Ring;
 use crate::{Error, Kernel, Pace, Result, State, Wait};
 use std::hint;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,24 +12,27 @@ use std::time::{Duration, Instant};
 const QUERY_PERIOD: Duration = Duration::from_millis(1);
 /// How long a wait goes before its first query, whatever its pace.
 pub(super) const FIRST_QUERY: Duration = Duration::from_micros(200);
-/// The most that a wait counts as having lasted while its kernel has work of its own.
-const BRIEF: Duration = Duration::from_millis(2);
+/// While its kernel has work of its own, a wait counts as having lasted at most this long.
+const MOST_TIME_WAITED: Duration = Duration::from_millis(2);
 
-/// Moves a wait's start up. A kernel with work of its own stands still while its waiter sleeps, so
-/// the sleeps must stay short.
-pub(super) fn keep_brief(start: &mut Instant, now: Instant) {
-    *start = now.checked_sub(BRIEF).map_or(*start, |recent| recent.max(*start));
+/// Fails once a wait is no longer wanted, because its future has been dropped.
+type CheckWanted<'a> = &'a dyn Fn() -> Result<()>;
+
+/// Moves a wait's start forward, so that its sleeps stay short. A kernel that has yielded with work
+/// of its own is relaunched by its waiter, and would stand still during each long sleep.
+pub(super) fn cap_time_waited(start: &mut Instant, now: Instant) {
+    *start = now.checked_sub(MOST_TIME_WAITED).map_or(*start, |recent| recent.max(*start));
 }
 
 impl Kernel {
-    /// Polls until there is something, the time is up, or the kernel can no longer help. `busy` is
-    /// the error of a try, and `waits` is raised if the first poll finds nothing.
+    /// Polls until there is something, the time is up, or the kernel can no longer help. A try that
+    /// finds nothing gives `try_error`. `waits` is raised if the first poll finds nothing.
     #[inline]
     pub(crate) fn wait<R>(
         &self,
         wait: Wait,
         pace: &Pace,
-        busy: fn() -> Error,
+        try_error: fn() -> Error,
         waits: &mut u64,
         mut poll: impl FnMut() -> Result<Option<R>>,
     ) -> Result<R> {
@@ -44,14 +48,14 @@ impl Kernel {
         let (wait, mut start) = (wait.started(), Instant::now());
         let (is_try, mut now) = (wait.is_try(), start);
         let error = loop {
-            // A short wait makes no driver call.
+            // A short wait does not query the stream, so it is spared the time that a query takes.
             match self.0.supervise(now, is_try, is_try || now - start >= FIRST_QUERY) {
                 Err(error) => break error,
-                Ok(true) => keep_brief(&mut start, now),
+                Ok(true) => cap_time_waited(&mut start, now),
                 Ok(false) => {}
             }
             if is_try {
-                break busy();
+                break try_error();
             } else if wait.is_over(now) {
                 break self.timed_out();
             }
@@ -60,7 +64,8 @@ impl Kernel {
                     return Ok(found);
                 }
             }
-            // Once a burst: a pause after every poll adds 50 ns to a round trip.
+            // This pauses once for each burst of polls. A pause after every poll adds 50 ns to a
+            // round trip.
             hint::spin_loop();
             now = Instant::now();
         };
@@ -68,7 +73,8 @@ impl Kernel {
         poll()?.ok_or(error)
     }
 
-    /// A future's look. The watcher does the querying.
+    /// Polls for at most `spin`, on behalf of a future. It does not query the stream, which is the
+    /// watcher's job.
     #[cfg(feature = "async")]
     #[inline]
     fn look_briefly<R>(
@@ -96,23 +102,73 @@ impl Kernel {
         self.check().err().unwrap_or(Error::Timeout { kernel })
     }
 
-    /// As [`state`](Self::state), but never waits for the mutex.
-    pub(crate) fn try_state(&self) -> State {
-        match self.check_process().map(|()| self.0.inner.try_lock()) {
-            Ok(Ok(mut inner)) => self.0.supervisor.observe(&mut inner.launches).0,
-            Ok(Err(_busy)) => self.0.supervisor.state(false),
-            Err(_forked) => State::Ended,
+    /// As [`join`](Self::join), but also ends with the first error of `check_wanted`.
+    pub(super) fn join_while(&self, wait: Wait, check_wanted: CheckWanted<'_>) -> Result<()> {
+        self.check_process()?;
+        let (supervisor, mut kernel) = (&self.0.supervisor, State::Unlaunched);
+        let mut has_joined = || {
+            check_wanted()?;
+            let has_left;
+            (kernel, has_left) = self.0.observe_and_free();
+            let launches = &mut self.lock()?.launches;
+            // Flushing waits for the stream. If another thread has launched the kernel again, that
+            // would be a wait for the new launch, so the flush is skipped.
+            let is_gone = has_left && supervisor.is_gone();
+            let flushed = launches.queue.as_mut().filter(|_| is_gone).map(Runner::flush_output);
+            if let Some(error) = supervisor.failure().filter(|&error| *error != Error::Exited) {
+                return Err(error.clone());
+            }
+            if kernel == State::Parked && supervisor.host.has_more() {
+                return supervisor.wake(launches).map(|()| false);
+            }
+            flushed.transpose().map(|_| has_left)
+        };
+        let outcome = wait.until(|| match has_joined() {
+            Ok(true) => Some(self.lock().and_then(|inner| self.check_read(&inner.inbound))),
+            Ok(false) => self
+                .lock()
+                .and_then(|mut inner| inner.launch_owed_and_check(supervisor))
+                .err()
+                .map(Err),
+            Err(error) => Some(Err(error)),
+        });
+        outcome.unwrap_or(Err(Error::Timeout { kernel }))
+    }
+
+    /// As [`shutdown`](Self::shutdown), but also ends with the first error of `check_wanted`.
+    pub(super) fn shutdown_while(&self, wait: Wait, check_wanted: CheckWanted<'_>) -> Result<()> {
+        let (wait, inbound) = (wait.started(), self.lock()?.inbound.clone());
+        if self.0.supervisor.host.is_stopped() {
+            self.join_while(wait, check_wanted)?;
         }
+        let is_drained = || {
+            // `is_abandoned` is read first, because the backlog is final from then on. In the other
+            // order, a ring that was emptied and then abandoned could pass for one with messages
+            // left.
+            if inbound.iter().any(|ring| ring.is_abandoned() && ring.has_backlog()) {
+                return Err(Error::Disconnected);
+            }
+            // The backlog is read before `check_wanted`. In the other order, a future that was
+            // dropped while messages were unread could still go on to stop the kernel.
+            let has_backlog = inbound.iter().any(Ring::has_backlog);
+            check_wanted().map(|()| (!has_backlog).then_some(()))
+        };
+        self.wait(wait, &Pace::new(), || Error::Full, &mut 0, is_drained)?;
+        self.stop();
+        self.join_while(wait, check_wanted)
     }
 
-    /// Whether any thread keeps the kernel off the GPU.
-    pub(crate) fn is_kept_off(&self) -> bool {
-        self.lock().is_ok_and(|inner| !inner.keepers.is_empty())
-    }
-
-    /// Fails if this thread keeps the kernel off the GPU.
-    pub(crate) fn check_not_kept_off(&self) -> Result<()> {
-        self.lock()?.check_keepers(KEEPER.get())
+    /// Runs `wait` on another thread, for as long as the future lives.
+    #[cfg(feature = "async")]
+    pub(super) async fn wait_elsewhere(
+        &self,
+        wait: fn(&Self, Wait, CheckWanted<'_>) -> Result<()>,
+    ) -> Result<()> {
+        self.check_process()?;
+        let (kernel, future) = (self.clone(), std::sync::Arc::new(()));
+        let weak = std::sync::Arc::downgrade(&future);
+        let check_wanted = move || weak.upgrade().map(drop).ok_or(Error::Disconnected);
+        super::elsewhere(move || wait(&kernel, Wait::FOREVER, &check_wanted)).await?
     }
 }
 
@@ -123,9 +179,10 @@ impl Shared {
         now - self.born >= Duration::from_nanos(self.next_query.load(Relaxed)) + 10 * QUERY_PERIOD
     }
 
-    /// What a wait or try does when it finds nothing. Querying the stream finds faults, and is also
-    /// the condition on which CUDA promises to start a kernel. Says whether the kernel had work of
-    /// its own, and has been relaunched for that.
+    /// What a wait or try does when it finds nothing. Querying the stream finds faults, and CUDA
+    /// promises to start a kernel only if the host keeps querying. Unless `is_try`, a query is
+    /// followed by any launch that is owed. Says whether the kernel had yielded with work of its
+    /// own, and has been relaunched for that.
     pub fn supervise(&self, now: Instant, is_try: bool, may_query: bool) -> Result<bool> {
         let supervisor = &self.supervisor;
         supervisor.note_refusal();
@@ -135,13 +192,14 @@ impl Shared {
         }
         let nanos = || (now - self.born).as_nanos() as u64;
         // Whoever holds the mutex is launching or querying, and may be held up by the driver.
+        // Waiting for it could outlast this wait's limit, so the query is skipped.
         if may_query
             && nanos() >= self.next_query.load(Relaxed)
             && let Ok(mut inner) = self.inner.try_lock()
         {
             self.next_query.store(nanos() + QUERY_PERIOD.as_nanos() as u64, Relaxed);
             supervisor.observe(&mut inner.launches);
-            if is_try { inner.check_queries() } else { inner.help_on(supervisor) }?;
+            if is_try { inner.check_queries() } else { inner.launch_owed_and_check(supervisor) }?;
         }
         supervisor.check().map(|()| has_more)
     }

@@ -8,6 +8,10 @@ use std::time::{Duration, Instant};
 ///
 /// The end's [`Pace`] says how it spins and sleeps meanwhile.
 ///
+/// The limit cannot cut a driver call short. A call that has to relaunch a parked kernel waits for
+/// that launch, and another thread's free holds a launch up until the GPU is idle. The `try_`
+/// methods never wait for the ring, but can wait for a launch in the same way.
+///
 /// ```
 /// # use pinring::{Error, Slots, Wait};
 /// # use std::time::{Duration, Instant};
@@ -39,8 +43,8 @@ impl Wait {
     /// What the `try_` methods use: they fail with `Full` or `Empty` in place of `Timeout`.
     pub(crate) const TRY: Self = Self(Limit::Try);
 
-    /// A future's first look, which is long enough for most calls. It makes no driver call that
-    /// concerns the kernel, and ends in `Timeout`.
+    /// A future's first look, which spins for as long as most calls take, and ends in `Timeout`. It
+    /// leaves queries of the kernel's stream to the watcher.
     #[cfg(feature = "async")]
     pub(crate) const BRIEF: Self = Self(Limit::Brief(Duration::from_micros(8)));
 

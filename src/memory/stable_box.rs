@@ -3,15 +3,16 @@
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 
-/// Like a `Box`, except that moving it does not end the borrows made through `as_ptr`.
-pub(super) struct Kept<T>(NonNull<T>);
+/// Like a `Box`, except that it may be moved while a pointer from `as_ptr` is in use. Moving a
+/// `Box` asserts that nothing else points into it.
+pub(super) struct StableBox<T>(NonNull<T>);
 
 // SAFETY: it owns the value, as a `Box` does.
-unsafe impl<T: Send> Send for Kept<T> {}
+unsafe impl<T: Send> Send for StableBox<T> {}
 // SAFETY: as for `Send`.
-unsafe impl<T: Sync> Sync for Kept<T> {}
+unsafe impl<T: Sync> Sync for StableBox<T> {}
 
-impl<T> Kept<T> {
+impl<T> StableBox<T> {
     pub fn new(value: T) -> Self {
         Self(NonNull::from(Box::leak(Box::new(value))))
     }
@@ -26,7 +27,7 @@ impl<T> Kept<T> {
     }
 }
 
-impl<T> Drop for Kept<T> {
+impl<T> Drop for StableBox<T> {
     fn drop(&mut self) {
         // SAFETY: the pointer came from a `Box`.
         drop(unsafe { Box::from_raw(self.as_ptr()) });
