@@ -69,6 +69,8 @@
 //! The driver is opened when the program runs, so building needs no CUDA. The `link` feature binds it
 //! at link time instead. The `async` feature adds the awaitable forms, `SharedCaller` and `drop_async`.
 
+#![warn(clippy::missing_errors_doc, clippy::missing_panics_doc)]
+
 /// The README's program, which needs a GPU and so is only compiled.
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

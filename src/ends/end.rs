@@ -162,7 +162,7 @@ pub(super) fn close_and_check<S>(sender: S, end_of: fn(&S) -> &End) -> Result<()
     }
     match kernel.check() {
         // A kernel may return once it has seen the end, so only unread messages make that an error.
-        Err(Error::Exited) => kernel.check_read(&[ring]),
+        Err(Error::Exited) => kernel.check_none_unread(&[ring]),
         result => result,
     }
 }

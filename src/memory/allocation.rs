@@ -15,7 +15,7 @@ pub(super) enum Place {
 /// What memory is for. Only a ring's is kept as a spare, because a program expects a buffer that it
 /// drops to be freed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum User {
+pub(crate) enum Purpose {
     Program,
     Ring,
 }
@@ -24,7 +24,7 @@ pub(crate) enum User {
 #[derive(Debug)]
 pub(super) struct Allocation {
     address: u64,
-    user: User,
+    purpose: Purpose,
     /// `None` once it has been dropped.
     block: Option<Block>,
 }
@@ -54,7 +54,7 @@ impl Place {
 
 impl Allocation {
     /// `bytes` must not be zero.
-    pub fn new(context: &Context, place: Place, bytes: usize, user: User) -> Result<Self> {
+    pub fn new(context: &Context, place: Place, bytes: usize, purpose: Purpose) -> Result<Self> {
         let driver = context.driver();
         let waste = |block: &Block| {
             let is_alike = block.place == place && block.context.as_raw() == context.as_raw();
@@ -72,7 +72,7 @@ impl Allocation {
             Some(block) => block,
             None => Block::new(context, place, bytes).map_err(|cause| place.error(bytes, cause))?,
         };
-        Ok(Self { address: block.address, user, block: Some(block) })
+        Ok(Self { address: block.address, purpose, block: Some(block) })
     }
 
     /// For host memory, the host's address, with its provenance exposed.
@@ -85,7 +85,8 @@ impl Drop for Allocation {
     fn drop(&mut self) {
         let Some(block) = self.block.take() else { return };
         let (driver, reach) = (block.context.driver().clone(), block.place.reach(&block.context));
-        let spare = (self.user == User::Ring).then_some((block.bytes, block.context.family()));
+        let spare =
+            (self.purpose == Purpose::Ring).then_some((block.bytes, block.context.family()));
         driver.drop_when_gate_opens(reach, block, spare);
     }
 }

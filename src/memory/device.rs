@@ -1,6 +1,6 @@
 //! Buffers in device memory.
 
-use super::allocation::{Allocation, Place, User};
+use super::allocation::{Allocation, Place, Purpose};
 use crate::driver::{Owner, call};
 use crate::{Context, Error, Result, View};
 use bytemuck::Pod;
@@ -40,11 +40,15 @@ impl Context {
     /// [`Error::Overflow`] if the size is more than `isize::MAX` bytes, and [`Error::Alloc`] if the
     /// GPU has no room.
     pub fn zeros<T: Pod>(&self, len: usize) -> Result<DeviceBuffer<T>> {
-        self.zeros_for(User::Program, len)
+        self.zeros_for(Purpose::Program, len)
     }
 
-    pub(crate) fn zeros_for<T: Pod>(&self, user: User, len: usize) -> Result<DeviceBuffer<T>> {
-        let buffer = self.allocate::<T>(len, user)?;
+    pub(crate) fn zeros_for<T: Pod>(
+        &self,
+        purpose: Purpose,
+        len: usize,
+    ) -> Result<DeviceBuffer<T>> {
+        let buffer = self.allocate::<T>(len, purpose)?;
         if buffer.bytes() > 0 {
             let (stream, address) = (self.copy_stream()?, buffer.memory.address);
             // SAFETY: the range is the new allocation, which is kept until the work has ended.
@@ -61,11 +65,15 @@ impl Context {
     ///
     /// [`Error::Alloc`] if the GPU has no room.
     pub fn buffer<T: Pod>(&self, data: &[T]) -> Result<DeviceBuffer<T>> {
-        self.buffer_for(User::Program, data)
+        self.buffer_for(Purpose::Program, data)
     }
 
-    pub(crate) fn buffer_for<T: Pod>(&self, user: User, data: &[T]) -> Result<DeviceBuffer<T>> {
-        let mut buffer = self.allocate::<T>(data.len(), user)?;
+    pub(crate) fn buffer_for<T: Pod>(
+        &self,
+        purpose: Purpose,
+        data: &[T],
+    ) -> Result<DeviceBuffer<T>> {
+        let mut buffer = self.allocate::<T>(data.len(), purpose)?;
         buffer.write_directly(0, data).map(|()| buffer)
     }
 
@@ -89,9 +97,9 @@ impl Context {
         DeviceBuffer { memory: Arc::new(memory), len, element: PhantomData }
     }
 
-    fn allocate<T>(&self, len: usize, user: User) -> Result<DeviceBuffer<T>> {
+    fn allocate<T>(&self, len: usize, purpose: Purpose) -> Result<DeviceBuffer<T>> {
         let bytes = Error::product(len, size_of::<T>())?;
-        let allocate = || Allocation::new(self, Place::Device, bytes, user);
+        let allocate = || Allocation::new(self, Place::Device, bytes, purpose);
         let (context, allocation) = (self.clone(), (bytes > 0).then(allocate).transpose()?);
         let address = allocation.as_ref().map_or(0, Allocation::address);
         let memory = DeviceMemory { context, address, _allocation: allocation, owner: None };

@@ -18,7 +18,7 @@ mod stable_box;
 mod view;
 mod volume;
 
-pub(crate) use allocation::User;
+pub(crate) use allocation::Purpose;
 pub use buffer::MappedBuffer;
 pub use copy::DeviceTile;
 pub use device::DeviceBuffer;

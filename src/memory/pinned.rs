@@ -1,6 +1,6 @@
 //! An allocation of pinned host memory.
 
-use super::allocation::{Allocation, Place, User};
+use super::allocation::{Allocation, Place, Purpose};
 use super::mapped::view_of;
 use crate::{Context, Error, Result, View};
 use std::ptr::{self, NonNull};
@@ -23,8 +23,8 @@ impl Pinned {
     pub const ALIGN: usize = 128;
 
     /// `bytes` must not be zero.
-    pub fn new(context: &Context, bytes: usize, user: User) -> Result<Self> {
-        let allocation = Allocation::new(context, Place::Host, bytes, user)?;
+    pub fn new(context: &Context, bytes: usize, purpose: Purpose) -> Result<Self> {
+        let allocation = Allocation::new(context, Place::Host, bytes, purpose)?;
         let start =
             NonNull::new(ptr::with_exposed_provenance_mut::<u8>(allocation.address() as usize));
         let Some(start) = start.filter(|start| start.addr().get().is_multiple_of(Self::ALIGN))

@@ -86,7 +86,7 @@ impl Kernel {
     }
 
     /// Fails if the kernel is known to have returned with messages in one of `rings`.
-    pub(crate) fn check_read(&self, rings: &[Ring<Region>]) -> Result<()> {
+    pub(crate) fn check_none_unread(&self, rings: &[Ring<Region>]) -> Result<()> {
         let has_exited = self.0.supervisor.failure() == Some(&Error::Exited);
         let is_unread = |ring: &Ring<Region>| ring.has_backlog() && !ring.is_abandoned();
         if has_exited && rings.iter().any(is_unread) { Err(Error::Exited) } else { Ok(()) }
@@ -133,7 +133,7 @@ impl Kernel {
 
     /// As [`keep`](Self::keep), but drops the owner from the previous call. The kernel must have
     /// finished with that one.
-    pub(crate) fn lend(&self, owner: Option<Owner>) -> Result<()> {
+    pub(crate) fn keep_replacing(&self, owner: Option<Owner>) -> Result<()> {
         let previous = mem::replace(&mut self.lock()?.lent, owner);
         drop(previous);
         Ok(())
@@ -145,7 +145,7 @@ impl Kernel {
     }
 
     /// Stops it and waits for up to two seconds, as a drop does. Says whether it has left the GPU.
-    pub(crate) fn end(&self) -> bool {
+    pub(crate) fn stop_and_wait(&self) -> bool {
         self.check_process().is_ok() && self.0.end()
     }
 

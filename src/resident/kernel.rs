@@ -4,7 +4,7 @@ use super::options::Lifetime;
 use super::roster::Roster;
 use super::shared::{Handles, Inner, Shared};
 use crate::driver::lock;
-use crate::memory::{Pinned, User};
+use crate::memory::{Pinned, Purpose};
 use crate::protocol::launches::Supervisor;
 use crate::protocol::layout::LIFE_BYTES;
 use crate::protocol::{Region, life};
@@ -61,10 +61,10 @@ impl Context {
                 "this GPU's display watchdog would kill an always-resident kernel; let it park";
             return Err(Error::Unsupported { reason });
         }
-        let words = Pinned::new(self, LIFE_BYTES, User::Ring)?;
+        let words = Pinned::new(self, LIFE_BYTES, Purpose::Ring)?;
         let [idle, lease, timeout] = options.times_on(self.device());
         let descriptor = life::descriptor(words.address_in(self)?, idle, lease, timeout);
-        let descriptor = self.buffer_for(User::Ring, &descriptor)?;
+        let descriptor = self.buffer_for(Purpose::Ring, &descriptor)?;
         let (stream, parks) =
             (self.stream_with(options.priority())?, options.kind == Lifetime::Parking);
         // SAFETY: the allocation is zeroed, and is kept below for as long as the supervisor.
@@ -173,7 +173,7 @@ impl Kernel {
     /// As for [`join`](Self::join), and [`Error::Unsupported`] if no thread can be started.
     #[cfg(feature = "async")]
     pub async fn join_async(&self) -> Result<()> {
-        self.wait_elsewhere(Self::join_while).await
+        self.wait_on_own_thread(Self::join_while).await
     }
 
     /// Waits until the kernel has taken everything sent to it, stops it, and waits for its end. What
@@ -202,7 +202,7 @@ impl Kernel {
     /// As for [`shutdown`](Self::shutdown), and [`Error::Unsupported`] if no thread can be started.
     #[cfg(feature = "async")]
     pub async fn shutdown_async(&self) -> Result<()> {
-        self.wait_elsewhere(Self::shutdown_while).await
+        self.wait_on_own_thread(Self::shutdown_while).await
     }
 
     /// What it is doing now. In a forked child, [`State::Ended`].

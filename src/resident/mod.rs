@@ -21,7 +21,7 @@ mod wait;
 pub use awaiting::drop_async;
 #[cfg(feature = "async")]
 pub(crate) use awaiting::{
-    Awaitable, Look, Probe, Sleeper, Waiting, elsewhere, is_due_to_yield, until, yield_now,
+    Awaitable, Look, Probe, Sleeper, Waiting, is_due_to_yield, on_own_thread, until, yield_now,
 };
 pub use kernel::Kernel;
 pub use options::Options;

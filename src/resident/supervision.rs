@@ -124,7 +124,7 @@ impl Kernel {
             flushed.transpose().map(|_| has_left)
         };
         let outcome = wait.until(|| match has_joined() {
-            Ok(true) => Some(self.lock().and_then(|inner| self.check_read(&inner.inbound))),
+            Ok(true) => Some(self.lock().and_then(|inner| self.check_none_unread(&inner.inbound))),
             Ok(false) => self
                 .lock()
                 .and_then(|mut inner| inner.launch_owed_and_check(supervisor))
@@ -160,7 +160,7 @@ impl Kernel {
 
     /// Runs `wait` on another thread, for as long as the future lives.
     #[cfg(feature = "async")]
-    pub(super) async fn wait_elsewhere(
+    pub(super) async fn wait_on_own_thread(
         &self,
         wait: fn(&Self, Wait, CheckWanted<'_>) -> Result<()>,
     ) -> Result<()> {
@@ -168,7 +168,7 @@ impl Kernel {
         let (kernel, future) = (self.clone(), std::sync::Arc::new(()));
         let weak = std::sync::Arc::downgrade(&future);
         let check_wanted = move || weak.upgrade().map(drop).ok_or(Error::Disconnected);
-        super::elsewhere(move || wait(&kernel, Wait::FOREVER, &check_wanted)).await?
+        super::on_own_thread(move || wait(&kernel, Wait::FOREVER, &check_wanted)).await?
     }
 }
 

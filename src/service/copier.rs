@@ -158,7 +158,7 @@ impl Copier {
         )?;
         lanes.iter_mut().try_for_each(|lane| lane.flush(Wait::FOREVER))?;
         self.up = lanes;
-        kernel.lend(None)
+        kernel.keep_replacing(None)
     }
 
     /// Fills `to` from `from`, starting at element `offset`.
@@ -210,7 +210,7 @@ impl Copier {
             Ok(())
         })?;
         self.down = lanes;
-        kernel.lend(None)
+        kernel.keep_replacing(None)
     }
 
     /// Whether a copy might have to wait for the end of a [`Context::while_parked`].

@@ -2,7 +2,7 @@
 
 use super::slot_writer::SlotWriter;
 use crate::ends::{async_receive_methods, async_send_methods, awaitable};
-use crate::resident::{Probe, elsewhere, until};
+use crate::resident::{Probe, on_own_thread, until};
 use crate::{
     Caller, Chunk, DeviceBuffer, Download, Feed, Message, ReadBatch, Refused, Result, Upload, Wait,
     WriteBatch,
@@ -41,7 +41,7 @@ macro_rules! finish_async {
         pub async fn finish_async(
             self,
         ) -> Result<DeviceBuffer<T>, Refused<Option<DeviceBuffer<T>>>> {
-            elsewhere(|| self.finish()).await.map_err(|error| Refused { error, value: None })?
+            on_own_thread(|| self.finish()).await.map_err(|error| Refused { error, value: None })?
         }
     };
 }

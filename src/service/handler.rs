@@ -164,7 +164,7 @@ impl Handler {
         let kernel = self.module.context().kernel(self.options.for_own_loop())?;
         let Some((address, memory)) = &self.state else { return Ok((kernel, 0)) };
         kernel.context().check_same(memory.context())?;
-        kernel.lend(Some(Box::new(memory.clone())))?;
+        kernel.keep_replacing(Some(Box::new(memory.clone())))?;
         Ok((kernel, *address))
     }
 

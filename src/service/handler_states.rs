@@ -35,7 +35,7 @@ impl HandlerStates {
         let announced = &self.states[..self.states.len() - usize::from(self.unannounced.is_some())];
         let in_use = announced.iter().rposition(|&(first_call, _)| first_call < answered);
         let states = [&announced[in_use.unwrap_or(0)..], &[(sent, state.share())]].concat();
-        kernel.lend(Some(Box::new(states.clone())))?;
+        kernel.keep_replacing(Some(Box::new(states.clone())))?;
         *self =
             Self { unannounced: Some(state.view().address()), states: AssertUnwindSafe(states) };
         Ok(())

@@ -1,6 +1,6 @@
 //! Pools: many blocks run a stream handler on one ring.
 
-use crate::memory::User;
+use crate::memory::Purpose;
 use crate::protocol::layout::{POOL_HELPERS, WARM_BYTES};
 use crate::protocol::{Kind, boards};
 use crate::{Error, Handler, Receiver, Result, Sender, Slots, ptx};
@@ -56,8 +56,8 @@ impl Handler {
         let (kernel, state) = self.new_kernel()?;
         let (sender, receiver) = (kernel.sender(input)?, kernel.receiver(output)?);
         let board = boards::pool(kernel.first_position(), &to);
-        let board = kernel.context().buffer_for(User::Ring, &board)?;
-        let staging = kernel.context().zeros_for::<u8>(User::Ring, to.count * to.stride)?;
+        let board = kernel.context().buffer_for(Purpose::Ring, &board)?;
+        let staging = kernel.context().zeros_for::<u8>(Purpose::Ring, to.count * to.stride)?;
         let longest_run = (WARM_BYTES / from.stride).clamp(1, 32) as u32;
         let args = (
             sender.handle(),

@@ -81,7 +81,7 @@ fn start<E>(
 /// have finished with that one.
 pub(super) fn lend<T>(kernel: &Kernel, buffer: &DeviceBuffer<T>) -> Result<()> {
     kernel.context().check_same(buffer.context())?;
-    kernel.lend(Some(Box::new(buffer.share())))
+    kernel.keep_replacing(Some(Box::new(buffer.share())))
 }
 
 /// The device addresses of `len` elements of `buffer`, from `start`.
@@ -119,7 +119,7 @@ pub(super) fn finish<T>(
 ) -> Result<DeviceBuffer<T>, Refused<Option<DeviceBuffer<T>>>> {
     match so_far.and_then(|()| kernel.shutdown(Wait::FOREVER)) {
         Ok(()) => Ok(buffer),
-        Err(error) => Err(Refused { error, value: kernel.end().then_some(buffer) }),
+        Err(error) => Err(Refused { error, value: kernel.stop_and_wait().then_some(buffer) }),
     }
 }
 

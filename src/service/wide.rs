@@ -1,7 +1,7 @@
 //! Wide calls: a block or a grid answers requests of up to 4 KiB.
 
 use super::handler_states::HandlerStates;
-use crate::memory::User;
+use crate::memory::Purpose;
 use crate::protocol::layout::WIDE_MESSAGE_BYTES;
 use crate::protocol::{Kind, Shape, boards};
 use crate::{Caller, Error, Handler, Result, ptx};
@@ -83,7 +83,8 @@ impl Handler {
 
         let (kernel, state) = self.new_kernel()?;
         let (requests, replies) = (kernel.attach(requests)?, kernel.attach(replies)?);
-        let board = context.buffer_for(User::Ring, &boards::wide(&requests.ring.shape, state))?;
+        let board =
+            context.buffer_for(Purpose::Ring, &boards::wide(&requests.ring.shape, state))?;
         let args = (requests.handle, replies.handle, board.view().address());
         kernel.keep(board);
         // SAFETY: these are the loop's parameters and launch shape; the handler is the caller's.

@@ -130,7 +130,8 @@ pub fn idle_for_good(sim: &Sim, build: &Build) {
     assert_eq!(kernel.supervisor.host.epoch(), 1);
 }
 
-/// The epoch of a failed launch is spent, so the failure must last, or later sends would be lost.
+/// No launch will ever park under a failed launch's epoch, so later sends would wake nothing. The
+/// failure must therefore last.
 pub fn failed_launch(sim: &Sim, build: &Build) {
     let kernel = Kernel::new(sim, Lifetime::parking(0, NEVER));
     let mut lane =

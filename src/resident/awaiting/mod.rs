@@ -12,9 +12,9 @@
 //! for long, so neither an executor nor the watcher relaunches a kernel. Each context has a
 //! launcher thread for that.
 
-mod elsewhere;
 mod inbox;
 mod launcher;
+mod own_thread;
 mod sleeper;
 mod watcher;
 
@@ -24,8 +24,8 @@ mod sync {
     pub(super) use std::sync::atomic::{AtomicBool, fence};
 }
 
-pub use elsewhere::drop_async;
-pub(crate) use elsewhere::elsewhere;
 pub(super) use launcher::{Awaited, Launchers};
+pub use own_thread::drop_async;
+pub(crate) use own_thread::on_own_thread;
 pub(crate) use sleeper::{Awaitable, Probe, Sleeper, is_due_to_yield, until, yield_now};
 pub(crate) use watcher::{Look, Waiting};

@@ -244,7 +244,7 @@ fn a_refused_select_can_be_made_again(rig: &Rig) -> Outcome {
         while download.try_recv().is_ok() {}
         download.select(0..)
     })?;
-    assert!(matches!(refused, Err(Error::WouldDeadlock { .. })), "{refused:?}");
+    assert_eq!(refused, Err(Error::WouldDeadlock));
     download.select(3..)?;
     assert_eq!(*download.recv()?, [4]);
     assert_eq!(download.recv().err(), Some(Error::Disconnected));

@@ -12,7 +12,7 @@ use std::sync::{Arc, mpsc};
 use std::task::Poll;
 
 /// Runs `work` on a new thread, to its end even if the future is dropped. A panic is passed on.
-pub(crate) async fn elsewhere<R: Send + 'static>(
+pub(crate) async fn on_own_thread<R: Send + 'static>(
     work: impl FnOnce() -> R + Send + 'static,
 ) -> Result<R> {
     // The channel has no buffer, so an outcome that the future never takes is dropped by the
@@ -57,7 +57,7 @@ pub(crate) async fn elsewhere<R: Send + 'static>(
 ///
 /// [`Error::Unsupported`] if no thread can be started. The value has then been dropped here.
 pub async fn drop_async(value: impl Send + 'static) -> Result<()> {
-    elsewhere(|| drop(value)).await
+    on_own_thread(|| drop(value)).await
 }
 
 #[test]
@@ -72,7 +72,7 @@ fn an_outcome_that_nobody_takes_is_not_dropped_by_the_executor() {
         }
     }
     let ((witness, dropper), (go, wait)) = (mpsc::channel(), mpsc::channel());
-    let mut future = Box::pin(elsewhere(move || wait.recv().map(|()| Witness(witness))));
+    let mut future = Box::pin(on_own_thread(move || wait.recv().map(|()| Witness(witness))));
     assert!(future.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
     go.send(()).unwrap();
     thread::sleep(std::time::Duration::from_millis(20));
