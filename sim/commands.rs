@@ -41,12 +41,12 @@ fn main() -> ExitCode {
 }
 
 fn show_stale_lap() -> Result<(), String> {
-    let StaleLap { with_acquire, without_acquire, race } =
+    let StaleLap { shipped, relaxed, race } =
         sim::stale_lap().ok_or("no seed showed a stale lap")?;
     let list = |values: &[f32]| values.iter().map(f32::to_string).collect::<Vec<_>>().join(",");
     println!("The host sends 1 to 8 through four slots, and ptx/minimal.ptx reads:\n");
-    println!("  with its acquire     {}", list(&with_acquire));
-    println!("  without its acquire  {}\n\n{race}", list(&without_acquire));
+    println!("  with its acquire     {}", list(&shipped));
+    println!("  without its acquire  {}\n\n{race}", list(&relaxed));
     Ok(())
 }
 

@@ -11,7 +11,7 @@ mod mutation;
 mod ptx;
 mod scenarios;
 mod shipped;
-mod stale_lap;
+mod weakened;
 
 // pinring's own sources, which find each other under these names. Only their host's half is used.
 #[allow(dead_code)]
@@ -35,4 +35,4 @@ pub use mutation::mutate;
 pub use ptx::{Program, Site, Source};
 pub use scenarios::{Coverage, SCENARIOS, Scenario};
 pub use shipped::module_text;
-pub use stale_lap::{StaleLap, stale_lap};
+pub use weakened::{StaleLap, parking_with, stale_lap, stale_slot};

@@ -16,6 +16,14 @@ fn main() -> ExitCode {
         Trial::test("every_instruction_is_executed", every_instruction_is_executed),
         Trial::test("the_text_is_what_pinring_ships", the_text_is_what_pinring_ships),
         Trial::test("minimal_reads_a_stale_lap_without_its_acquire", stale_lap),
+        Trial::test("minimal_producer_loses_a_value_without_its_release", stale_slot),
+        Trial::test("minimal_parking_loses_a_wake_up_with_an_acq_rel_fence", || {
+            loses_a_wake_up("fence.acq_rel.sys")
+        }),
+        // The look that follows is an acquire load already.
+        Trial::test("minimal_parking_loses_a_wake_up_with_release_and_acquire", || {
+            loses_a_wake_up("st.release.sys.global.u64 [%life + 128], %epoch")
+        }),
     ]);
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }
@@ -56,9 +64,24 @@ fn the_text_is_what_pinring_ships() -> Result<(), Failed> {
 
 fn stale_lap() -> Result<(), Failed> {
     let shown = sim::stale_lap().ok_or("no seed showed a stale lap")?;
-    assert_eq!(shown.with_acquire, [1., 2., 3., 4., 5., 6., 7., 8.]);
-    assert_eq!(shown.without_acquire, [1., 2., 3., 4., 1., 2., 3., 4.]);
+    assert_eq!(shown.shipped, [1., 2., 3., 4., 5., 6., 7., 8.]);
+    assert_eq!(shown.relaxed, [1., 2., 3., 4., 1., 2., 3., 4.]);
     assert_eq!(shown.race.kind, Kind::Race);
     assert!(shown.race.what.contains("ptx/minimal.ptx:") && shown.race.what.contains(".rs:"));
+    Ok(())
+}
+
+fn stale_slot() -> Result<(), Failed> {
+    let shown = sim::stale_slot().ok_or("no seed showed a stale slot")?;
+    assert_eq!(shown.shipped, [1., 2., 3., 4., 5., 6., 7., 8.]);
+    assert_eq!(shown.relaxed, [1., 2., 3., 4., 1., 6., 7., 8.]);
+    assert_eq!(shown.race.kind, Kind::Race);
+    assert!(shown.race.what.contains("ptx/minimal_producer.ptx:"));
+    Ok(())
+}
+
+fn loses_a_wake_up(in_place_of_the_fence: &str) -> Result<(), Failed> {
+    let failure = sim::parking_with(in_place_of_the_fence).ok_or("no seed failed")?;
+    assert_eq!(failure.kind, Kind::LostWakeUp, "{failure}");
     Ok(())
 }

@@ -30,6 +30,7 @@ fn main() -> std::process::ExitCode {
         memory::tiles::cases,
         stream::cases,
         stream::order::cases,
+        stream::minimal::cases,
         stream::sweeps::cases,
         stream::slices::cases,
         stream::messages::cases,

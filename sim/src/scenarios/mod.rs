@@ -9,9 +9,10 @@ mod ends;
 mod host_calls;
 mod kernel;
 mod life;
+pub(crate) mod minimal;
 mod pools;
 mod producers;
-pub(crate) mod slots;
+mod slots;
 mod statuses;
 mod streams;
 mod traffic;
@@ -41,7 +42,9 @@ const fn scenario(name: &'static str, seeds: u64, host: fn(&Sim, &Build)) -> Sce
 
 /// All scenarios.
 pub static SCENARIOS: &[Scenario] = &[
-    scenario("minimal", 600, slots::minimal),
+    scenario("minimal", 600, minimal::consumer),
+    scenario("minimal_producer", 600, minimal::producer),
+    scenario("minimal_parking", 600, minimal::parking),
     scenario("mirror_by_thread", 1200, slots::mirror_by_thread),
     scenario("mirror_by_block", 600, slots::mirror_by_block),
     scenario("two_lanes", 900, slots::two_lanes),

@@ -1,37 +1,13 @@
-//! Slot rings with one consumer: `minimal.ptx`, `slots_in.ptx` and `block.ptx`.
+//! Slot rings with one consumer: `slots_in.ptx` and `block.ptx`.
 
 use super::ends::{self, Receiver, Sender};
 use super::kernel::{Kernel, Lifetime};
 use super::traffic::{Exchange, Lane, bytes, numbers};
 use super::{suite_kernel, users_kernel};
-use crate::protocol::{Kind, Shape};
-use crate::shipped::{Build, Code};
+use crate::protocol::Kind;
+use crate::shipped::Build;
 use crate::{Launch, Sim};
 use std::rc::Rc;
-
-/// Sends each message to `minimal.ptx`, the first `early` before its launch, and returns its copy.
-pub fn through_minimal(sim: &Sim, build: &Build, messages: &[&[f32]], early: usize) -> Vec<f32> {
-    let (kernel, len) = (Kernel::new(sim, Lifetime::STAYS), messages.concat().len());
-    let mut sender = Sender::new(&kernel, Shape::slots(Kind::SlotsIn, 4, 1, 4).unwrap());
-    let out = sim.device("out", &vec![0f32; len]);
-    let arguments = [sender.producer.ring.words.address, out.address];
-    for (k, message) in messages.iter().enumerate() {
-        if k == early {
-            let program = build.program(Code("minimal", &[], "minimal"));
-            kernel.launch(Launch::new(&program, 1, 1, &arguments));
-        }
-        sender.send(&bytes(message)).unwrap();
-    }
-    sender.close();
-    kernel.join();
-    out.read(0, len)
-}
-
-pub fn minimal(sim: &Sim, build: &Build) {
-    let values: Vec<_> = (1..=11).map(|n| [n as f32]).collect();
-    let messages: Vec<_> = values.iter().map(|value| &value[..sim.pick(&[0, 1, 1, 1])]).collect();
-    assert_eq!(through_minimal(sim, build, &messages, sim.below(5)), messages.concat());
-}
 
 /// Two rings, and the exchanges that a `mirror` kernel is to make on them.
 pub fn mirror_lane(kernel: &Rc<Kernel>, count: u32) -> (Lane, [u64; 2], Vec<Exchange>) {

@@ -5,6 +5,7 @@ pub mod datagrams;
 pub mod feeding;
 pub mod kernels;
 pub mod messages;
+pub mod minimal;
 pub mod order;
 pub mod refusals;
 pub mod slices;
@@ -61,6 +62,11 @@ pub fn messages(rig: &Rig, on_gpu: u32, on_loopback: u32) -> u32 {
 pub fn staying() -> Options {
     let patient = Options::parking().idle(PATIENCE).lease(Duration::MAX);
     if launches_block() { Options::once() } else { patient }
+}
+
+/// The floats from 1 to `count`.
+pub fn floats(count: u32) -> Vec<f32> {
+    (1..=count).map(|number| number as f32).collect()
 }
 
 /// Elements with no pattern, which differ from seed to seed.

@@ -1,25 +1,18 @@
 //! Every value arrives once and in order, however few slots there are and wherever positions start.
 
-use super::{FOUR, assert_same, drain, kernels, messages, noise};
+use super::{FOUR, assert_same, drain, floats, messages, noise};
 use crate::harness::{Case, Outcome, Rig};
-use crate::plain::ONE;
 use pinring::{Context, Options, Slots};
 use std::io::{Read, Write};
 use std::thread;
-use std::time::Duration;
 
 pub fn cases() -> Vec<Case> {
     cases![
         one_to_eight_through_four_slots.deadline(10),
         many_values_through_few_slots.deadline(30),
-        the_minimal_consumer_gets_every_value.deadline(20),
         positions_cross_2_to_the_31_32_and_64.deadline(20),
         more_than_4_gib_is_exact.gpu_only().long().deadline(120),
     ]
-}
-
-fn floats(count: u32) -> Vec<f32> {
-    (1..=count).map(|number| number as f32).collect()
 }
 
 /// Each direction is checked against the driver's own copy.
@@ -45,24 +38,6 @@ fn many_values_through_few_slots(rig: &Rig) -> Outcome {
     let values = floats(messages(rig, 200_000, 200));
     for count in [1, 2, 4] {
         up_and_down(&rig.gpu(), &values, Slots { count, len: 1 })?;
-    }
-    Ok(())
-}
-
-fn the_minimal_consumer_gets_every_value(rig: &Rig) -> Outcome {
-    let gpu = rig.gpu_with(kernels::stand_ins);
-    let minimal = gpu.load(kernels::MINIMAL)?.function("minimal")?;
-    for values in [floats(0), floats(8), floats(rig.scale(50_000, 200))] {
-        let (out, kernel) = (gpu.zeros::<f32>(values.len() + 1)?, gpu.kernel(Options::once())?);
-        let mut sender = kernel.sender::<f32>(FOUR)?;
-        // SAFETY: the ring has the shape that the kernel assumes, and `out` outlives the kernel.
-        unsafe { kernel.launch(&minimal, ONE, (sender.address(), out.view().address())) }?;
-        sender.send(&[])?;
-        values.iter().try_for_each(|&value| sender.send(&[value]))?;
-        sender.close()?;
-        // The kernel's own patience is longer than this on a GPU, so it has seen the end.
-        kernel.join(Duration::from_secs(rig.scale(2, 10)))?;
-        assert_same(&out.to_vec()?, &[&values[..], &[0.0]].concat(), values.len());
     }
     Ok(())
 }
