@@ -1,4 +1,4 @@
-// The soak test's kernels. All but `churn` park, so what they must remember is in device memory.
+// The soak test's kernels. Those that park keep what they must remember in device memory.
 #include "pinring.cuh"
 using namespace pinring;
 
@@ -38,13 +38,62 @@ extern "C" __global__ void report_signal(Life life, Signal signal, SlotsOut<Even
     }
 }
 
-// Every thread emits numbered events until it is stopped.
-extern "C" __global__ void emit_events(Life life, SlotsOut<Event> out, View<u64> emitted) {
+// Every thread emits numbered events until it is stopped: one at a time in the first three blocks,
+// and up to three in the others.
+extern "C" __global__ void emit_events(Life life, SlotsOutSet<Event, 3> readers, View<u64> emitted) {
     if (!life.enter()) return;
     u64 thread = blockIdx.x * blockDim.x + threadIdx.x;
-    while (out.emit({thread, emitted[thread]}) == Status::Done) {
-        emitted[thread]++;
-        if (life.must_yield()) return;
+    SlotsOut<Event> out = readers.own();
+    do {
+        u64 next = emitted[thread];
+        Event events[3] = {{thread, next}, {thread, next + 1}, {thread, next + 2}};
+        u32 count = blockIdx.x < 3 ? 1 : 1 + u32(thread + next / 4) % 3;
+        if ((blockIdx.x < 3 ? out.emit(events[0]) : out.emit_all(events, count)) != Status::Done) return;
+        emitted[thread] = next + count;
+    } while (!life.must_yield());
+}
+
+// A block copies a message backwards. This is also the pool's handler.
+static __device__ u32 reverse(const char* input, u32 len, char* output, u32, void*) {
+#pragma unroll 1
+    for (u32 k = threadIdx.x; k < len; k += blockDim.x) output[k] = input[len - 1 - k];
+    return len;
+}
+PINRING_STREAM_HANDLER(reverse, char, char, void)
+
+// One block sends every message back reversed. If it must park in the middle of a batch, it hands
+// back only the slots that it has answered.
+extern "C" __global__ void reverse_batches(Life life, SlotsIn<char> in, SlotsOut<char> out) {
+    if (!life.enter()) return;
+    __shared__ u32 lengths[6];
+    for (;;) {
+        SlotBatch<char> batch = in.block_recv_batch(lengths);
+        if (batch.status == Status::Closed) out.grid_close();
+        if (!batch) return;
+        for (u32 k = 0; k < batch.count; k++) {
+            View<const char> message = batch[k];
+            Slot<char> slot = out.block_reserve(message.len);
+            if (!slot) return in.block_recycle_batch(k);
+            out.block_publish(slot, reverse(message.data, message.len, slot.data, slot.len, nullptr));
+        }
+        in.block_recycle_batch(batch.count);
+    }
+}
+
+struct Question {
+    u64 thread;
+    Note heard;
+};
+
+// Every thread calls the host, and sends each reply back with its next call to have it checked.
+extern "C" __global__ void ask_host(Life life, Host<Question, Note> host, u64 calls) {
+    if (!life.enter()) return;
+    Question question = {blockIdx.x * blockDim.x + threadIdx.x, {}};
+#pragma unroll 1
+    for (u64 k = 0; k < calls; k++) {
+        Answer<Note> answer = host.call(question);
+        if (!answer) return;
+        question.heard = *answer;
     }
 }
 
