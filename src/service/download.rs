@@ -77,7 +77,7 @@ impl Context {
 fn set_source_buffer<T>(reader: &mut SlotReader, buffer: &DeviceBuffer<T>) -> Result<u64> {
     let source = transfer::span(buffer, 0, buffer.len())?;
     reader.kernel().context().check_same(buffer.context())?;
-    // The kernel must finish with the old buffer before `keep_replacing` takes its share of that away.
+    // The kernel must finish with the old buffer before `lend` takes its share of that away.
     reader.set_source(0..0)?;
     transfer::lend(reader.kernel(), buffer)?;
     reader.set_source(source.clone()).map(|()| source.end)
