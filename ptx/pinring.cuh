@@ -389,9 +389,10 @@ __device__ inline void grid_sync() { pinring_grid_sync(); }
 //     __device__ pinring::u32 function(const In* input, pinring::u32 len,
 //                                      Out* output, pinring::u32 room, State* state)
 //
-// The whole block enters it, one slot at a time and in order. Both slots are aligned to 16. Thread
-// 0 returns how many elements were written to `output`, at most `room`; with none, nothing is sent.
-// In a pool, each block enters it for some of the slots, and the blocks share the state.
+// The whole block enters it, one slot at a time, with a barrier between. Both slots are aligned to 16.
+// Thread 0 returns how many elements were written to `output`, at most `room`; with none, nothing is
+// sent. The stream loop takes the slots in order. In a pool, blocks work on different slots at once
+// and share the state, and only the results are in order.
 #define PINRING_STREAM_HANDLER(function, In, Out, State)                                             \
     extern "C" {                                                                                     \
     __device__ pinring::u32 pinring_stream_sizes[2] = {sizeof(In), sizeof(Out)};                     \

@@ -28,7 +28,7 @@ const TESTS: &[(&str, Trial, &str, &[Cut])] = &[
         "Slots to the GPU: wrong words",
         trials::slots_in,
         ptx::LIBRARY,
-        &[Acquire("pinring_recv", "PUBLISH"), Release("pinring_recycle", "RECYCLE")],
+        &[Acquire("pinring_recv", "PUBLISH"), Release("pinring_recycle_slots", "RECYCLE")],
     ),
     (
         "Slots to the host: wrong words",
@@ -59,10 +59,10 @@ const TESTS: &[(&str, Trial, &str, &[Cut])] = &[
         trials::stream,
         ptx::STREAM_LOOP,
         &[
-            Acquire("pinring_stream_loop", "PUBLISH"),
-            Release("pinring_stream_loop", "PUBLISH"),
-            Acquire("pinring_stream_loop", "RECYCLE"),
-            Release("pinring_stream_loop", "RECYCLE"),
+            Acquire("pinring_look_ahead", "PUBLISH"),
+            Release("pinring_hand_over", "PUBLISH"),
+            Acquire("pinring_find_room", "RECYCLE"),
+            Release("pinring_hand_over", "RECYCLE"),
         ],
     ),
     (
@@ -81,7 +81,7 @@ const TESTS: &[(&str, Trial, &str, &[Cut])] = &[
         "Calls to a kernel that is leaving: lost wake-ups",
         trials::parking,
         ptx::CALL_LOOP,
-        &[Fence("pinring_watch", "PARK")],
+        &[Fence("pinring_park", "PARK")],
     ),
 ];
 
@@ -131,6 +131,6 @@ fn every_cut_finds_its_instruction() {
     for &(_, _, shipped, cuts) in TESTS {
         cuts.iter().for_each(|cut| assert_ne!(cut.apply(shipped).unwrap(), shipped));
     }
-    assert!(Acquire("pinring_recycle", "RECYCLE").apply(ptx::LIBRARY).is_err());
+    assert!(Acquire("pinring_recycle_slots", "RECYCLE").apply(ptx::LIBRARY).is_err());
     assert!(Acquire("pinring_absent", "PUBLISH").apply(ptx::LIBRARY).is_err());
 }

@@ -6,10 +6,10 @@
 use crate::driver::lock;
 use crate::protocol::Region;
 use crate::protocol::host_calls::{Cells, Record, Taken};
-use crate::protocol::layout::{CELL_ROWS, LINE_BYTES, ROW_BYTES, ROW_REQUESTS};
+use crate::protocol::layout::{CELL_ROWS, LINE_BYTES, MAP_BODY, ROW_BYTES, ROW_REQUESTS};
 use crate::{Error, Handle, Kernel, Result};
 use bytemuck::Pod;
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
@@ -55,10 +55,8 @@ impl CallTable {
     /// A probe that is true while some cell may have a call to hand out.
     #[cfg(feature = "async")]
     pub fn probe_pending(&self) -> crate::resident::Probe {
-        let (cells, drained) = (self.cells.clone(), self.drained_stamps.clone());
-        Box::new(move || {
-            (0..cells.shape.count).any(|cell| pending_stamp(&cells, &drained, cell).is_some())
-        })
+        let (words, drained) = (self.cells.words, self.drained_stamps.clone());
+        Box::new(move || words.first_changed(MAP_BODY, &drained).is_some())
     }
 
     /// The error for an asker that has left without its answer: it saw a stop, or else it timed
@@ -71,8 +69,7 @@ impl CallTable {
     #[inline]
     pub fn prefetch_next_header(&self, cell: usize) -> Option<usize> {
         let next = (cell + 1) & (self.cells.shape.count - 1);
-        let start = pending_stamp(&self.cells, &self.drained_stamps, next)
-            .map(|_| self.cells.shape.cell(next));
+        let start = self.first_pending(next..next + 1).map(|next| self.cells.shape.cell(next));
         start.inspect(|&start| self.cells.words.prefetch(start))
     }
 
@@ -90,10 +87,11 @@ impl CallTable {
     #[inline]
     pub fn take(&self, cursor: &mut usize, most: u32) -> Result<Option<Taken>> {
         let count = self.cells.shape.count;
-        for cell in (*cursor..*cursor + count).map(|cell| cell & (count - 1)) {
-            let Some(stamp) = pending_stamp(&self.cells, &self.drained_stamps, cell) else {
-                continue;
-            };
+        for _ in 0..count {
+            let from = *cursor & (count - 1);
+            let found = self.first_pending(from..count).or_else(|| self.first_pending(0..from));
+            let Some(cell) = found else { break };
+            let stamp = self.cells.stamp(cell);
             // Move on before the cell is read. Otherwise a corrupt cell would fail every poll, and
             // the others would never be served.
             *cursor = cell + 1;
@@ -117,12 +115,13 @@ impl CallTable {
         }
         Ok(None)
     }
-}
 
-/// A cell's stamp, unless all the lanes of that stamp have been handed out.
-#[inline]
-fn pending_stamp(cells: &Cells<Region>, drained_stamps: &[AtomicU64], cell: usize) -> Option<u64> {
-    Some(cells.stamp(cell)).filter(|&stamp| stamp != drained_stamps[cell].load(Relaxed))
+    /// The first of `cells` whose stamp may have lanes that have not been handed out.
+    #[inline]
+    fn first_pending(&self, cells: Range<usize>) -> Option<usize> {
+        let (first, drained) = (cells.start, &self.drained_stamps[cells]);
+        self.cells.words.first_changed(MAP_BODY + 8 * first, drained).map(|ahead| first + ahead)
+    }
 }
 
 impl<D: Deref<Target = CallTable>> TakenLanes<D> {

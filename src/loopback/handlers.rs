@@ -99,6 +99,25 @@ impl Loopback {
 
     /// Makes `body` stand in for the setup hook whose source is `ptx`. It gets the address of the
     /// state, and runs once where all the blocks would: at each launch, and for each new state.
+    ///
+    /// What the hook would leave in shared memory, both closures can share:
+    ///
+    /// ```
+    /// use pinring::{Handler, loopback::Loopback, ptx};
+    /// use std::sync::{Arc, Mutex};
+    ///
+    /// let stub = ".version 6.3 .func pinring_wide_handler() {}";
+    /// let kept = Arc::new(Mutex::new(0));
+    /// let filled = kept.clone();
+    /// // SAFETY: the state is one `u32`, which nothing writes.
+    /// let hook = move |state: *mut u32| *filled.lock().unwrap() = unsafe { *state };
+    /// let scale = move |n: &u32, _: *mut u32| n * *kept.lock().unwrap();
+    /// let gpu = Loopback::new().setup_hook(stub, hook).wide_handler(stub, scale).driver().context(0)?;
+    /// let handler = Handler::new(&gpu.link(&[ptx::WIDE_LOOP, stub])?).state(&gpu.buffer(&[3u32])?);
+    /// // SAFETY: the hook only reads the state.
+    /// assert_eq!(unsafe { handler.wide_calls::<u32, u32>(1) }?.call(&7)?, 21);
+    /// # Ok::<(), pinring::Error>(())
+    /// ```
     pub fn setup_hook<State>(
         mut self,
         ptx: &str,

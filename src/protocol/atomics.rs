@@ -88,9 +88,20 @@ impl Region {
     }
 
     /// The `len` bytes at `at`, which is a multiple of 8, as words of their own.
+    #[inline]
     pub fn part(&self, at: usize, len: usize) -> Self {
         assert!(at.is_multiple_of(8));
         Self { start: self.bytes(at, len).cast(), bytes: len }
+    }
+
+    /// The index of the first word from `at` on that differs from its element of `seen`. The loads are
+    /// relaxed, and the bounds are checked once, so a long row of words is quick to poll.
+    #[inline]
+    pub fn first_changed(&self, at: usize, seen: &[AtomicU64]) -> Option<usize> {
+        let start = self.part(at, size_of_val(seen)).start.cast::<AtomicU64>();
+        // SAFETY: as in `word`, for each of them.
+        let words = unsafe { NonNull::slice_from_raw_parts(start, seen.len()).as_ref() };
+        words.iter().zip(seen).position(|(word, seen)| word.load(Relaxed) != seen.load(Relaxed))
     }
 
     /// Starts to make the cache line at `at` this processor's own. It is only a hint, so any offset
