@@ -96,7 +96,7 @@ impl<T: Pod> Download<T> {
     /// [`Error::OutOfBounds`] for a range that is not inside the buffer, and [`Error::TooSmall`]
     /// for one that ends before it starts. If the wait fails, [those of any
     /// receiver](crate::Receiver#errors). The stream then ends early, with that error in place of
-    /// `Disconnected`, until a later `select`, `after` or `replace` succeeds.
+    /// `Disconnected`, until a later `select` or `replace` succeeds. `after` gives that error too.
     pub fn select(&mut self, elements: impl RangeBounds<usize>) -> Result<()> {
         let source = transfer::selection(&self.buffer, elements)?;
         self.end = source.end;

@@ -79,6 +79,10 @@ impl SlotReader {
         end: u64,
     ) -> Result<()> {
         Error::whole::<T>(self.progress.bytes_read)?;
+        // After a failed `set_source`, slots have been discarded, so there is no place to go on from.
+        if self.progress.orders.error_at_end != Error::Disconnected {
+            return Err(self.progress.orders.error_at_end.clone());
+        }
         let event = event()?;
         self.set_source(
             self.progress.orders.next_address() + self.progress.bytes_read as u64..end,

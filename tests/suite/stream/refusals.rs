@@ -245,6 +245,7 @@ fn a_refused_select_can_be_made_again(rig: &Rig) -> Outcome {
         download.select(0..)
     })?;
     assert_eq!(refused, Err(Error::WouldDeadlock));
+    assert_eq!(download.after(&gpu.stream()?), Err(Error::WouldDeadlock));
     download.select(3..)?;
     assert_eq!(*download.recv()?, [4]);
     assert_eq!(download.recv().err(), Some(Error::Disconnected));
