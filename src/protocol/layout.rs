@@ -149,7 +149,6 @@ constants! {
     CHECK_PERIOD_NS = 64_000;
     /// The most slots that the stream loop takes at once.
     STREAM_WINDOW = 128;
-    STREAM_LENGTHS = STREAM_WINDOW + 1;
     // What that loop has in place of a slot's length, if the slot has not come, or never will.
     LENGTH_MISSING = 0xFFFF_FFFF;
     LENGTH_ENDED = 0xFFFF_FFFE;
