@@ -68,8 +68,13 @@ impl Allocation {
                 .is_gate_closed(place.reach(context))
                 .then(|| Block::new(context, place, stepped).ok())?
         };
+        // A reused block changes hands. Its first context may have been adopted with an owner that
+        // holds this one, and rings in this one's cache would then keep both alive for ever.
         let block = match driver.reclaim(waste).or_else(rounded) {
-            Some(block) => block,
+            Some(mut block) => {
+                block.context = context.bare();
+                block
+            }
             None => Block::new(context, place, bytes).map_err(|cause| place.error(bytes, cause))?,
         };
         Ok(Self { address: block.address, purpose, block: Some(block) })

@@ -29,12 +29,14 @@ impl Context {
     ///
     /// The driver copies a small slice, and one in memory that this crate has pinned. A large
     /// pageable slice goes through a [`Copier`] that the context keeps. Its rings are made once such
-    /// slices add up to enough to repay that. They pin at most 16 MiB for each direction, and are
-    /// freed when the last clone and handle of the context is dropped.
+    /// slices add up to enough to repay that. They pin under 16 MiB for each direction, or under
+    /// 32 MiB beside a kernel that does not park, and are freed when the last clone and handle of
+    /// the context is dropped.
     ///
     /// If another thread has those rings, or [`while_parked`](Self::while_parked) already keeps their
     /// kernel off the GPU, the driver makes the copy, or a very large slice gets rings for that call
-    /// alone. The driver also makes it if there is no memory for rings.
+    /// alone. The driver also makes it if there is no memory for rings, or if a kernel that does not
+    /// park keeps them from being made.
     ///
     /// The copy starts at once, so synchronize any stream that is still working on the buffer first.
     ///
@@ -108,9 +110,9 @@ impl Context {
         let mut entry = lock(self.cache_entry(direction));
         let was_repaid = entry.bytes_so_far >= BYTES_TO_REPAY_RINGS;
         entry.bytes_so_far = entry.bytes_so_far.saturating_add(slice.len());
-        // The first rings are kept, so all copies so far count towards their cost. Later ones are
-        // made while those are busy and may be dropped after this call, which alone must repay
-        // them.
+        // The first rings are kept, so they are made once all copies add up to enough. After that, no
+        // free copier means that the kept one is busy or kept off. Extra rings may be dropped after
+        // this call, so they are made only if this slice alone is large enough.
         let repaying = if was_repaid { slice.len() } else { entry.bytes_so_far };
         let kept = entry.copier.take_if(|copier| !copier.is_kept_off());
         drop(entry);
@@ -118,7 +120,7 @@ impl Context {
     }
 
     /// Runs `work`, and keeps `copier` unless the context has another by then. One that has failed
-    /// makes new rings when it is next used. `None` if there is no copier, or no memory for its rings.
+    /// makes new rings when it is next used. `None` if there is no copier, or it can have no rings now.
     fn use_and_keep(
         &self,
         direction: Direction,
@@ -132,7 +134,7 @@ impl Context {
         if entry.copier.is_none() {
             entry.copier = Some(copier);
         }
-        Some(result).filter(|result| !matches!(result, Err(Error::Alloc { .. })))
+        Some(result).filter(|it| !matches!(it, Err(Error::Alloc { .. } | Error::WouldDeadlock)))
     }
 
     fn cache_entry(&self, direction: Direction) -> &Mutex<CacheEntry> {

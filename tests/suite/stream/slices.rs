@@ -8,7 +8,7 @@ use crate::parking::{eventually, resident};
 use pinring::loopback::{Live, Loopback, Monitor};
 use pinring::sys::{CUDA_ERROR_UNKNOWN, CUDA_SUCCESS};
 use pinring::{Context, DeviceBuffer, Error, Result};
-use std::thread;
+use std::{iter, thread};
 
 pub fn cases() -> Vec<Case> {
     let mut cases = cases![
@@ -23,6 +23,8 @@ pub fn cases() -> Vec<Case> {
             rings_are_made_once_they_repay.loopback_only(),
             kept_rings_go_with_the_last_handle.loopback_only(),
             rings_that_reuse_memory_go_too.loopback_only().async_launches(),
+            rings_that_reuse_an_adopters_memory_go_too.loopback_only().async_launches(),
+            the_driver_copies_while_rings_cannot_be_made.loopback_only().async_launches(),
             a_call_does_not_wait_for_rings_in_use.loopback_only().async_launches(),
             a_failure_does_not_outlast_its_call.loopback_only(),
             threads_copy_at_once,
@@ -148,7 +150,7 @@ fn a_pinned_slice_needs_no_rings(_: &Rig) -> Outcome {
 }
 
 fn rings_are_made_once_they_repay(_: &Rig) -> Outcome {
-    // The limit is the stated bound.
+    // The limit is the stated size of the rings of both directions.
     let (monitor, gpu) = watched(Loopback::new().pinned_limit(32 << 20))?;
     repeat(&gpu, COPIES_TO_REPAY - 1)?;
     assert_eq!(monitor.calls_to("cuMemHostAlloc"), 0);
@@ -181,6 +183,38 @@ fn rings_that_reuse_memory_go_too(_: &Rig) -> Outcome {
     drop((busy, buffer, gpu));
     assert_eq!(monitor.live(), Live::default());
     Ok(())
+}
+
+/// The same, where that memory was made for a context whose owner is one of the program's handles.
+fn rings_that_reuse_an_adopters_memory_go_too(_: &Rig) -> Outcome {
+    let (monitor, gpu) = watched(Loopback::new())?;
+    // SAFETY: the owner is a handle of that context, and keeps it valid.
+    let adopted = unsafe { gpu.driver().adopt_context(gpu.as_raw(), gpu.clone()) }?;
+    let dropped = adopted.echo::<u32>(FOUR)?;
+    let mut stays = gpu.echo_with(FOUR, resident(&gpu))?;
+    bounce(&mut stays, 0..1)?;
+    drop(dropped);
+    repeat(&gpu, COPIES_TO_REPAY)?;
+    drop((stays, adopted, gpu));
+    assert_eq!(monitor.live(), Live::default());
+    Ok(())
+}
+
+/// Beside a kernel that stays, rings can be refused for want of a stream, or of the crate's kernels.
+fn the_driver_copies_while_rings_cannot_be_made(_: &Rig) -> Outcome {
+    let (monitor, gpu) = watched(Loopback::new())?;
+    let (green, mut stays) = (monitor.green_context(0, 2)?, gpu.echo_with(FOUR, resident(&gpu))?);
+    bounce(&mut stays, 0..1)?;
+    // A context's first copy makes the stream for the driver's copies.
+    [&green, &gpu].into_iter().try_for_each(|context| there_and_back(context, SMALL, 0))?;
+    let streams: Vec<_> = iter::from_fn(|| gpu.stream().ok()).collect();
+    for context in [&green, &gpu] {
+        repeat(context, COPIES_TO_REPAY)?;
+        there_and_back(context, LARGE, 1)?;
+    }
+    drop((streams, stays));
+    there_and_back(&gpu, LARGE, 2)?;
+    assert_uses_kept_rings(&monitor, &gpu)
 }
 
 fn a_call_does_not_wait_for_rings_in_use(rig: &Rig) -> Outcome {
