@@ -67,7 +67,7 @@ impl Current {
     }
 
     fn call(&self, name: &'static str, call: impl FnOnce(&dyn Api) -> CUresult) -> Result<()> {
-        self.driver.relaxed(|| self.with(|| self.driver.call(name, call))?)
+        self.driver.in_relaxed_capture(|| self.with(|| self.driver.call(name, call))?)
     }
 
     /// How many multiprocessors the context may use. A driver that cannot partition does not say.
@@ -102,7 +102,7 @@ impl Driver {
         }
         let (device, mut raw) = (usable(self.device(ordinal)?)?, CUcontext::NULL);
         // SAFETY: the pointer is to a local.
-        self.relaxed(|| unsafe {
+        self.in_relaxed_capture(|| unsafe {
             call!(self, cuDevicePrimaryCtxRetain(&mut raw, device.as_raw()))
         })?;
         let context = self.wrap(raw, raw, device, Origin::Primary);
@@ -120,7 +120,9 @@ impl Driver {
         let (device, mut raw) = (usable(self.device(ordinal)?)?, CUcontext::NULL);
         let (flags, handle) = (sys::CU_CTX_MAP_HOST, device.as_raw());
         // SAFETY: the pointer is to a local.
-        self.relaxed(|| unsafe { call!(self, cuCtxCreate_v2(&mut raw, flags, handle)) })?;
+        self.in_relaxed_capture(|| unsafe {
+            call!(self, cuCtxCreate_v2(&mut raw, flags, handle))
+        })?;
         let context = self.wrap(raw, raw, device, Origin::Created);
         // SAFETY: creating the context pushed it on this thread.
         unsafe { call!(self, cuCtxPopCurrent_v2(&mut raw)) }?;
@@ -271,7 +273,7 @@ impl Drop for Shared {
                 for stream in reserved.into_iter().chain(stream) {
                     let _ = call!(current, cuStreamDestroy_v2(stream));
                 }
-                current.driver.relaxed(|| match &origin {
+                current.driver.in_relaxed_capture(|| match &origin {
                     Some(Origin::Primary) => {
                         call!(current.driver, cuDevicePrimaryCtxRelease(device))
                     }

@@ -83,7 +83,7 @@ impl Context {
             // SAFETY: the stream lasts as long as this context.
             unsafe { call!(driver, cuStreamSynchronize(raw)) }
         };
-        let result = driver.relaxed(|| self.with_current(queue_and_wait))?;
+        let result = driver.in_relaxed_capture(|| self.with_current(queue_and_wait))?;
         result.inspect_err(|_| drop(self.copy_stream().and_then(|stream| settle(&stream))))
     }
 

@@ -96,7 +96,7 @@ impl Driver {
 
     /// Runs `work` with this thread in the relaxed capture mode. In the default mode, a query, wait
     /// or free fails while any thread captures a graph, and ruins that capture.
-    pub(super) fn relaxed<R>(&self, work: impl FnOnce() -> Result<R>) -> Result<R> {
+    pub(super) fn in_relaxed_capture<R>(&self, work: impl FnOnce() -> Result<R>) -> Result<R> {
         let mut mode = sys::CU_STREAM_CAPTURE_MODE_RELAXED;
         // SAFETY: the pointer is to a local.
         let mut exchange = || unsafe { call!(self, cuThreadExchangeStreamCaptureMode(&mut mode)) };

@@ -8,6 +8,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{fmt, ptr};
 
 /// One block of a launch on the loopback. Its one CPU thread does the work of all the block's.
+///
+/// # Panics
+///
+/// Most methods of the device library panic if they are called before [`enter`](Self::enter). The
+/// host sees that as a trap.
 pub struct Block {
     number: usize,
     launch: Arc<Launch>,

@@ -70,9 +70,9 @@ impl Block {
     /// Where panics abort, the block cannot be ended from here. It then gives [`Status::Park`], and
     /// the stand-in must return.
     pub fn enter(&mut self, life: Life) -> Result<(), Status> {
-        let grid = region(life.descriptor, KERNEL_BYTES);
-        let words = region(grid.load(KERNEL_LIFE), LIFE_BYTES);
-        self.watch = Watch::enter(words, grid, life.epoch, now());
+        let descriptor = region(life.descriptor, KERNEL_BYTES);
+        let words = region(descriptor.load(KERNEL_LIFE), LIFE_BYTES);
+        self.watch = Watch::enter(words, descriptor, life.epoch, now());
         if self.watch.is_none() && cfg!(panic = "unwind") {
             panic::resume_unwind(Box::new(Exit));
         }

@@ -6,6 +6,7 @@ use crate::{Context, Error, Result, View};
 use bytemuck::Pod;
 use std::fmt;
 use std::marker::PhantomData;
+use std::ops::Range;
 use std::sync::Arc;
 
 /// Elements in a GPU's own memory.
@@ -130,6 +131,18 @@ impl<T> DeviceBuffer<T> {
 
     fn bytes(&self) -> usize {
         self.len * size_of::<T>()
+    }
+
+    /// The device addresses of `len` elements from `offset`.
+    pub(crate) fn span(&self, offset: usize, len: usize) -> Result<Range<u64>> {
+        Error::inside("elements", offset, len, self.len())?;
+        let address = |element| self.view().address() + (element * size_of::<T>()) as u64;
+        Ok(address(offset)..address(offset + len))
+    }
+
+    /// The first of those addresses, unless there are none.
+    pub(crate) fn start_of(&self, offset: usize, len: usize) -> Result<Option<u64>> {
+        Ok(self.span(offset, len)?.next())
     }
 
     /// Keeps the memory allocated, whatever becomes of the buffer.

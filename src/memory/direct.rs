@@ -67,13 +67,6 @@ impl<T: Pod> DeviceBuffer<T> {
             result => result,
         }
     }
-
-    /// The device address of `len` elements from `offset`, unless they have no bytes.
-    pub(crate) fn start_of(&self, offset: usize, len: usize) -> Result<Option<u64>> {
-        Error::inside("elements", offset, len, self.len())?;
-        let start = self.view().address() + (offset * size_of::<T>()) as u64;
-        Ok((len * size_of::<T>() > 0).then_some(start))
-    }
 }
 
 /// The driver refuses a range that starts in registered memory and runs past its end.

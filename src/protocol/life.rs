@@ -166,7 +166,7 @@ pub(crate) enum Step<R> {
 #[derive(Debug)]
 pub(crate) struct Watch<W> {
     life: W,
-    grid: W,
+    descriptor: W,
     epoch: u64,
     started: u64,
     notice_at: u64,
@@ -178,17 +178,17 @@ pub(crate) struct Watch<W> {
 
 impl<W: Words> Watch<W> {
     /// `None` if the launch before this one returned for good, and this one is to do nothing.
-    pub fn enter(life: W, grid: W, epoch: u64, now: u64) -> Option<Self> {
-        if grid.load(leaving_word(epoch - 1)) + 1 < epoch {
+    pub fn enter(life: W, descriptor: W, epoch: u64, now: u64) -> Option<Self> {
+        if descriptor.load(leaving_word(epoch - 1)) + 1 < epoch {
             return None;
         }
         life.store(LIFE_STARTED, epoch);
         // Leases end on multiples of their length, so that all kernels leave the GPU together.
-        let lease = grid.load(KERNEL_LEASE);
+        let lease = descriptor.load(KERNEL_LEASE);
         let lease_end = now - now % lease + lease;
         Some(Self {
             life,
-            grid,
+            descriptor,
             epoch,
             started: now,
             notice_at: lease_end - lease / NOTICE_SHARE as u64,
@@ -228,7 +228,7 @@ impl<W: Words> Watch<W> {
         self.is_leaving |= self.check(now);
         if self.is_leaving {
             // The other blocks follow, since a successor cannot start until all have gone.
-            self.grid.store(leaving_word(self.epoch), self.epoch);
+            self.descriptor.store(leaving_word(self.epoch), self.epoch);
             self.life.store(LIFE_PARKED, self.epoch);
             self.life.fence(Edge::PARK);
         }
@@ -239,7 +239,8 @@ impl<W: Words> Watch<W> {
     /// throughout: leaving early or late is never wrong, only slow.
     fn check(&mut self, now: u64) -> bool {
         let worked = if mem::take(&mut self.is_busy) { now } else { 0 };
-        let last_work = self.grid.update(None, KERNEL_LAST_WORK, |at| at.max(worked)).max(worked);
+        let last_work =
+            self.descriptor.update(None, KERNEL_LAST_WORK, |at| at.max(worked)).max(worked);
         // The first check ignores a request to leave, or a launch might do no work at all. On a
         // GPU, the first check comes late enough for the same effect.
         let is_asked = self.last_check > self.started && self.life.load(LIFE_LEAVE) != 0;
@@ -251,13 +252,13 @@ impl<W: Words> Watch<W> {
         now >= self.lease_end
             || is_asked
             || self.life.load(LIFE_STOP) != 0
-            || self.grid.load(leaving_word(self.epoch)) == self.epoch
-            || now >= last_work.max(self.started) + self.grid.load(KERNEL_IDLE)
+            || self.descriptor.load(leaving_word(self.epoch)) == self.epoch
+            || now >= last_work.max(self.started) + self.descriptor.load(KERNEL_IDLE)
     }
 
     /// How long one wait may last.
     pub fn timeout(&self) -> u64 {
-        self.grid.load(KERNEL_TIMEOUT)
+        self.descriptor.load(KERNEL_TIMEOUT)
     }
 
     /// Whether a block has refused something. Rings then stay open, or the host could take their

@@ -31,7 +31,8 @@ pub(crate) enum Carry {
     EarlierWrites,
 }
 
-/// A position that has the cell of `position`, and its tag with `SWAP_FLAG` flipped.
+/// `position` with `SWAP_FLAG` flipped. It selects the same cell, but gives the tag that announces a
+/// new state.
 pub(crate) fn with_swap_flag(position: u64) -> u64 {
     position ^ SWAP_FLAG as u64
 }

@@ -103,7 +103,8 @@ impl Options {
         // A parking kernel parks in place of timing out. If one block timed out and returned, the
         // host would not know, and its share of the work would never be done.
         match self.kind {
-            // A host that is stuck in the launch can send nothing, so it is no use waiting for it.
+            // Under CUDA_LAUNCH_BLOCKING the launching thread cannot send until the kernel returns,
+            // so the idle time is zero.
             Lifetime::Parking if *LAUNCHES_BLOCK => [0, lease, NEVER],
             Lifetime::Parking => [nanos(self.idle).min(timeout), lease, NEVER],
             _ if self.is_own_loop => [timeout, NEVER, timeout],

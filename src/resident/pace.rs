@@ -8,8 +8,8 @@ use std::time::Duration;
 /// That costs little while a kernel is quiet, but its next message may wait for a whole step.
 ///
 /// Even a wait that spins makes driver calls. Once it has lasted 200 µs, it asks about the kernel
-/// at most once a millisecond. A transfer that is held back by `after` also queries that event at
-/// each poll.
+/// at most once a millisecond, and a wait that times out asks once more. A transfer that is held
+/// back by `after` also queries that event at each poll.
 ///
 /// ```
 /// use pinring::Pace;

@@ -49,28 +49,15 @@ const SMALLEST_PIECE: usize = 256 << 10;
 const LARGEST_UPLOAD_PIECE: usize = 1 << 20;
 /// Larger, because a download's ring runs empty at the end of each piece.
 const LARGEST_DOWNLOAD_PIECE: usize = 8 << 20;
-/// Below these sizes the driver has finished before threads and a kernel could make up for their start.
-const SMALLEST_RING_UPLOAD: usize = 8 << 20;
-const SMALLEST_RING_DOWNLOAD: usize = 8 << 20;
+/// Below this size the driver has finished before threads and a kernel could make up for their start.
+const SMALLEST_RING_COPY: usize = 8 << 20;
 /// How much a download reads before it hands the slots back.
 const BATCH_BYTES: usize = 64 << 10;
 
-#[derive(Clone, Copy)]
-pub(super) enum Direction {
-    Up,
-    Down,
-}
-
-impl Direction {
-    /// Whether the driver's own copy of `slice` is as fast as a default copier's rings. The rings
-    /// are faster only where several threads share a copy from or to pageable memory.
-    pub fn suits_driver(self, context: &Context, slice: &[u8]) -> Result<bool> {
-        let smallest = match self {
-            Self::Up => SMALLEST_RING_UPLOAD,
-            Self::Down => SMALLEST_RING_DOWNLOAD,
-        };
-        Ok(slice.len() < smallest || context.has_pinned(slice)? || default_threads() == 1)
-    }
+/// Whether the driver's own copy of `slice` is as fast as a default copier's rings. The rings are
+/// faster only where several threads share a copy from or to pageable memory.
+pub(super) fn suits_driver(context: &Context, slice: &[u8]) -> Result<bool> {
+    Ok(slice.len() < SMALLEST_RING_COPY || context.has_pinned(slice)? || default_threads() == 1)
 }
 
 impl Context {
@@ -129,7 +116,7 @@ impl Copier {
     ) -> Result<()> {
         self.context.check_same(to.context())?;
         let Some(start) = to.start_of(offset, from.len())? else { return Ok(()) };
-        if self.leaves_to_driver(Direction::Up, bytemuck::cast_slice(from))? {
+        if self.leaves_to_driver(bytemuck::cast_slice(from))? {
             return to.write_directly(offset, from);
         }
         self.up.iter().take(1).try_for_each(|lane| lane.kernel().check_not_kept_off())?;
@@ -177,7 +164,7 @@ impl Copier {
     ) -> Result<()> {
         self.context.check_same(from.context())?;
         let Some(start) = from.start_of(offset, to.len())? else { return Ok(()) };
-        if self.leaves_to_driver(Direction::Down, bytemuck::cast_slice(to))? {
+        if self.leaves_to_driver(bytemuck::cast_slice(to))? {
             return from.read_directly(offset, to);
         }
         self.down.iter().take(1).try_for_each(|lane| lane.kernel().check_not_kept_off())?;
@@ -219,8 +206,8 @@ impl Copier {
             || self.down.first().is_some_and(|lane| lane.kernel().is_kept_off())
     }
 
-    fn leaves_to_driver(&self, direction: Direction, slice: &[u8]) -> Result<bool> {
-        Ok(self.may_use_driver && direction.suits_driver(&self.context, slice)?)
+    fn leaves_to_driver(&self, slice: &[u8]) -> Result<bool> {
+        Ok(self.may_use_driver && suits_driver(&self.context, slice)?)
     }
 
     /// How much of a copy of `bytes` a thread takes at a time: about a quarter of its share.

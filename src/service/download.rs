@@ -75,7 +75,7 @@ impl Context {
 
 /// Switches to all of `buffer`, and returns the address of its end.
 fn set_source_buffer<T>(reader: &mut SlotReader, buffer: &DeviceBuffer<T>) -> Result<u64> {
-    let source = transfer::span(buffer, 0, buffer.len())?;
+    let source = buffer.span(0, buffer.len())?;
     reader.kernel().context().check_same(buffer.context())?;
     // The kernel must finish with the old buffer before `lend` takes its share of that away.
     reader.set_source(0..0)?;

@@ -222,7 +222,7 @@ impl<T: Pod> Feed<T> {
             return Ok(None);
         };
         self.writer.sender.wait_until_consumed(position, wait.into())?;
-        let view = View::new(transfer::span(&self.buffer, start, len)?.start, len);
+        let view = View::new(self.buffer.span(start, len)?.start, len);
         Ok(Some(Chunk { feed: self, view, event: None }))
     }
 
@@ -270,7 +270,7 @@ impl<T: Pod> Feed<T> {
             let (start, event) = self.free.pop_front().ok_or(Error::Full)?;
             event.into_iter().for_each(|event| self.writer.prerequisites.add(event));
             self.filling = Some(start);
-            self.writer.set_target(transfer::span(&self.buffer, start, self.chunk_len)?)?;
+            self.writer.set_target(self.buffer.span(start, self.chunk_len)?)?;
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! Copying a slice in one call, with rings that the context keeps.
 
-use super::copier::Direction;
+use super::copier::suits_driver;
 use crate::driver::lock;
 use crate::{Context, Copier, DeviceBuffer, Error, Result};
 use bytemuck::Pod;
@@ -8,6 +8,12 @@ use std::sync::Mutex;
 
 /// Copying this much through rings saves about the time that it takes to make them.
 const BYTES_TO_REPAY_RINGS: usize = 128 << 20;
+
+#[derive(Clone, Copy)]
+enum Direction {
+    Up,
+    Down,
+}
 
 /// A context's cache: one copier for each direction, so that an upload and a download can overlap.
 #[derive(Default)]
@@ -97,14 +103,14 @@ impl Context {
         len: usize,
     ) -> Result<()> {
         self.check_same(buffer.context())?;
-        buffer.start_of(offset, len).map(drop)
+        buffer.span(offset, len).map(drop)
     }
 
     /// A copier for `slice`, unless the driver is faster.
     fn take_copier(&self, direction: Direction, slice: &[u8]) -> Result<Option<Copier>> {
         // A forked child returns or fails here. It must not reach the lock, which may be held by a
         // thread that exists only in the parent.
-        if direction.suits_driver(self, slice)? {
+        if suits_driver(self, slice)? {
             return Ok(None);
         }
         let mut entry = lock(self.cache_entry(direction));

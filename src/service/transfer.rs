@@ -84,14 +84,7 @@ pub(super) fn lend<T>(kernel: &Kernel, buffer: &DeviceBuffer<T>) -> Result<()> {
     kernel.keep_replacing(Some(Box::new(buffer.share())))
 }
 
-/// The device addresses of `len` elements of `buffer`, from `start`.
-pub(super) fn span<T>(buffer: &DeviceBuffer<T>, start: usize, len: usize) -> Result<Range<u64>> {
-    Error::inside("elements", start, len, buffer.len())?;
-    let address = |element| buffer.view().address() + (element * size_of::<T>()) as u64;
-    Ok(address(start)..address(start + len))
-}
-
-/// As [`span`], for a range in any form.
+/// As [`DeviceBuffer::span`], for a range in any form.
 pub(super) fn selection<T>(
     buffer: &DeviceBuffer<T>,
     range: impl RangeBounds<usize>,
@@ -107,7 +100,7 @@ pub(super) fn selection<T>(
         Bound::Unbounded => buffer.len().max(start),
     };
     Error::at_least("the end of the range", end, start)?;
-    span(buffer, start, end - start)
+    buffer.span(start, end - start)
 }
 
 /// Ends a transfer's kernel, and gives its buffer back unless the kernel may still use it. The

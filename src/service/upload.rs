@@ -76,7 +76,7 @@ impl Context {
 /// Switches to all of `buffer`. The kernel must have finished with the buffer before it.
 fn set_target_buffer<T>(writer: &mut SlotWriter, buffer: &DeviceBuffer<T>) -> Result<()> {
     transfer::lend(writer.kernel(), buffer)?;
-    writer.set_target(transfer::span(buffer, 0, buffer.len())?)
+    writer.set_target(buffer.span(0, buffer.len())?)
 }
 
 impl<T: Pod> Upload<T> {
