@@ -3,7 +3,8 @@
 use super::{limit::check_room, pinned_range::PinnedRange};
 use crate::driver::{Reach, call};
 use crate::{Context, Error, Result, sys};
-use std::ptr;
+use std::panic::{self, AssertUnwindSafe};
+use std::{mem, ptr};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Place {
@@ -68,13 +69,9 @@ impl Allocation {
                 .is_gate_closed(place.reach(context))
                 .then(|| Block::new(context, place, stepped).ok())?
         };
-        // A reused block changes hands. Its first context may have been adopted with an owner that
-        // holds this one, and rings in this one's cache would then keep both alive for ever.
-        let block = match driver.reclaim(waste).or_else(rounded) {
-            Some(mut block) => {
-                block.context = context.bare();
-                block
-            }
+        let reclaimed = driver.reclaim(waste).map(|block| block.passed_to(context));
+        let block = match reclaimed.or_else(rounded) {
+            Some(block) => block,
             None => Block::new(context, place, bytes).map_err(|cause| place.error(bytes, cause))?,
         };
         Ok(Self { address: block.address, purpose, block: Some(block) })
@@ -114,6 +111,16 @@ impl Block {
         // The range is in the record already only if other code has freed memory that this crate
         // had pinned. Freeing the new memory here could wait for kernels, so it is then leaked.
         Ok(Self { context, place, address, bytes, range: Some(range?) })
+    }
+
+    /// Lets go of the block's earlier context. That may have been adopted with an owner that holds
+    /// `context`, and rings in the cache of `context` would then keep both alive for ever.
+    fn passed_to(mut self, context: &Context) -> Self {
+        let earlier = mem::replace(&mut self.context, context.bare());
+        // This may drop that owner. As with any free that was put off, its panic concerns nobody
+        // here, and unwinding would free the block without waiting for the gate.
+        let _ = panic::catch_unwind(AssertUnwindSafe(|| drop(earlier)));
+        self
     }
 }
 
