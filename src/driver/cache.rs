@@ -7,17 +7,31 @@
 
 use super::context::Shared;
 use super::lock;
-use crate::Context;
+use crate::{Context, Driver};
 use std::any::Any;
 use std::sync::{Arc, OnceLock};
 
-pub(super) type Cache = OnceLock<Box<dyn Any + Send + Sync>>;
+/// What the program's handles of a context share, and nothing else holds.
+pub(super) struct Cache {
+    driver: Driver,
+    contents: OnceLock<Box<dyn Any + Send + Sync>>,
+}
+
+impl Drop for Cache {
+    /// Frees the context's spares, which were kept only while it had a handle.
+    fn drop(&mut self) {
+        if self.driver.check_process().is_ok() {
+            self.driver.0.gate.make_due_frees();
+        }
+    }
+}
 
 impl Context {
     /// A handle for the program, which joins the cache of the others if there are any.
-    pub(super) fn with_cache(shared: Arc<Shared>) -> Self {
+    pub(super) fn with_cache(driver: &Driver, shared: Arc<Shared>) -> Self {
         let mut current = lock(&shared.cache);
-        let cache = current.upgrade().unwrap_or_default();
+        let empty = || Arc::new(Cache { driver: driver.clone(), contents: OnceLock::new() });
+        let cache = current.upgrade().unwrap_or_else(empty);
         *current = Arc::downgrade(&cache);
         drop(current);
         Self(shared, Some(cache))
@@ -30,7 +44,7 @@ impl Context {
 
     /// The cache, whose type this layer does not know.
     pub(crate) fn cache<C: Default + Send + Sync + 'static>(&self) -> &C {
-        let cache = self.1.as_ref().expect("a bare context has no cache");
+        let cache = &self.1.as_ref().expect("a bare context has no cache").contents;
         cache.get_or_init(|| Box::new(C::default())).downcast_ref().expect("there is one type")
     }
 }

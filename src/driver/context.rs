@@ -98,7 +98,7 @@ impl Driver {
         self.check_process()?;
         let mut primaries = lock(&self.0.primaries);
         if let Some(shared) = primaries.get(&ordinal).and_then(Weak::upgrade) {
-            return Ok(Context::with_cache(shared));
+            return Ok(Context::with_cache(self, shared));
         }
         let (device, mut raw) = (usable(self.device(ordinal)?)?, CUcontext::NULL);
         // SAFETY: the pointer is to a local.
@@ -161,7 +161,7 @@ impl Driver {
     }
 
     fn wrap(&self, raw: CUcontext, family: CUcontext, device: Device, origin: Origin) -> Context {
-        Context::with_cache(Arc::new(Shared {
+        let shared = Shared {
             current: Current { driver: self.clone(), raw },
             device,
             origin: Some(origin),
@@ -169,7 +169,8 @@ impl Driver {
             built_in: Mutex::default(),
             copy_stream: Mutex::default(),
             cache: Mutex::default(),
-        }))
+        };
+        Context::with_cache(self, Arc::new(shared))
     }
 }
 

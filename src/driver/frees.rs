@@ -4,18 +4,32 @@
 //! parks, the memory of the crate's own rings is kept as a spare, up to a limit, so that making and
 //! dropping rings does not send it off the GPU.
 
+use super::cache::Cache;
 use super::gate::{Free, Gate, State};
 use super::{Reach, lock};
-use crate::Driver;
 use crate::sys::CUcontext;
+use crate::{Context, Driver};
 use std::any::Any;
 use std::mem;
 use std::panic::{self, AssertUnwindSafe};
+use std::sync::Weak;
 
 /// The most that a driver keeps in spares.
 const SPARE_BYTES: usize = 16 << 20;
 /// Each spare counts as at least this much, which bounds their number.
 const LEAST_SPARE_BYTES: usize = 64 << 10;
+
+/// What decides how long a spare is kept.
+pub(super) struct Spare {
+    /// What it counts for.
+    bytes: usize,
+    /// The family that can reuse it.
+    family: CUcontext,
+    /// Alive while the program has a handle of the spare's context. The spare must go with the last
+    /// one, because it holds an adopted context's owner. If that owner held the parking kernel,
+    /// each would otherwise keep the other for ever.
+    handles: Weak<Cache>,
+}
 
 struct RunOnDrop<F: FnOnce()>(Option<F>);
 
@@ -27,17 +41,18 @@ impl<F: FnOnce()> Drop for RunOnDrop<F> {
 
 impl State {
     fn is_due(&self, free: &Free) -> bool {
-        !self.is_gate_closed(free.reach)
-            && free.spare.is_none_or(|(_, family)| !self.is_any_on_gpu(family))
+        let is_kept =
+            |spare: &Spare| spare.handles.strong_count() > 0 && self.is_any_on_gpu(spare.family);
+        !self.is_gate_closed(free.reach) && !free.spare.as_ref().is_some_and(is_kept)
     }
 }
 
 impl Gate {
     fn make_or_put_off(&self, mut free: Free) {
         let mut state = lock(&self.state);
-        let kept =
-            || state.put_off.iter().flat_map(|free| free.spare).map(|spare| spare.0).sum::<usize>();
-        free.spare.take_if(|spare| spare.0 + kept() > SPARE_BYTES);
+        let spares = state.put_off.iter().flat_map(|free| &free.spare);
+        let kept = || spares.map(|spare| spare.bytes).sum::<usize>();
+        free.spare.take_if(|spare| spare.bytes + kept() > SPARE_BYTES);
         if !state.is_due(&free) {
             return state.put_off.push(free);
         }
@@ -70,19 +85,23 @@ impl Driver {
     }
 
     /// As [`when_gate_opens`](Self::when_gate_opens), but drops a value, which
-    /// [`reclaim`](Self::reclaim) can take back until then. If `spare` has its size and family, it
-    /// is also kept while a parking kernel of that family is on the GPU.
+    /// [`reclaim`](Self::reclaim) can take back until then. If `spare` has its size and context, it
+    /// is also kept while that context has a handle and a parking kernel of its family is on the GPU.
     pub(crate) fn drop_when_gate_opens(
         &self,
         reach: Reach,
         value: impl Any + Send,
-        spare: Option<(usize, CUcontext)>,
+        spare: Option<(usize, Context)>,
     ) {
         if self.check_process().is_err() {
             return mem::forget(value);
         }
         let gate = &self.0.gate;
-        let spare = spare.map(|(bytes, family)| (bytes.max(LEAST_SPARE_BYTES), family));
+        let spare = spare.map(|(bytes, context)| Spare {
+            bytes: bytes.max(LEAST_SPARE_BYTES),
+            family: context.family(),
+            handles: lock(&context.0.cache).clone(),
+        });
         gate.release_ended();
         // While the gate is closed the list can grow long, and going through it at every drop would
         // be slow. The release of the hold goes through it anyway.

@@ -7,6 +7,7 @@
 //! the gate waits for the calls that have already begun.
 
 use super::fork::Process;
+use super::frees::Spare;
 use super::lock;
 use crate::sys::CUcontext;
 use crate::{Context, Driver, Error, Result, Stream};
@@ -32,9 +33,8 @@ pub(crate) trait Parkable: Send {
 /// A value whose drop makes a call that waits for kernels.
 pub(super) struct Free {
     pub reach: Reach,
-    /// Set if it may be kept as a spare: the bytes that it counts for, and the family that can
-    /// reuse it.
-    pub spare: Option<(usize, CUcontext)>,
+    /// Set if it may be kept as a spare.
+    pub spare: Option<Spare>,
     pub value: Box<dyn Any + Send>,
 }
 

@@ -87,8 +87,7 @@ impl Drop for Allocation {
     fn drop(&mut self) {
         let Some(block) = self.block.take() else { return };
         let (driver, reach) = (block.context.driver().clone(), block.place.reach(&block.context));
-        let spare =
-            (self.purpose == Purpose::Ring).then_some((block.bytes, block.context.family()));
+        let spare = (self.purpose == Purpose::Ring).then(|| (block.bytes, block.context.clone()));
         driver.drop_when_gate_opens(reach, block, spare);
     }
 }

@@ -8,7 +8,7 @@ use crate::stream::{Echo, FOUR, PATIENCE, bounce, watched};
 use pinring::loopback::{Live, Loopback};
 use pinring::{Error, Options, Slots, State};
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::Barrier;
+use std::sync::{Arc, Barrier};
 use std::thread;
 use std::time::Duration;
 
@@ -22,6 +22,7 @@ pub fn cases() -> Vec<Case> {
         a_closure_is_refused_beside_a_resident_kernel,
         closures_and_kernels_that_stay_do_not_wait_for_each_other.loopback_only(),
         a_spare_keeps_no_other_context_alive.loopback_only(),
+        spares_go_with_the_last_handle_of_their_context.loopback_only().async_launches(),
         a_dropped_feed_waits_for_the_work_on_its_chunks.loopback_only(),
         a_module_is_unloaded_only_after_its_kernels.loopback_only(),
     ]
@@ -180,6 +181,28 @@ fn a_spare_keeps_no_other_context_alive(_: &Rig) -> Outcome {
     keep_busy(&mut busy);
     drop(other);
     assert_eq!(monitor.live().contexts, 1);
+    Ok(())
+}
+
+/// A spare holds its context's owner, which may hold the very kernel that the spare is kept beside.
+fn spares_go_with_the_last_handle_of_their_context(_: &Rig) -> Outcome {
+    let (monitor, gpu) = watched(Loopback::new())?;
+    let (mut busy, owner) = (gpu.echo_with(FOUR, FOR_EVER)?, Arc::new(gpu.clone()));
+    let before = monitor.live().pinned;
+    for is_ring_last in [false, true] {
+        // SAFETY: the owner is a handle of that context, and keeps it valid.
+        let adopted = unsafe { gpu.driver().adopt_context(gpu.as_raw(), owner.clone()) }?;
+        let ring = adopted.echo::<u32>(FOUR)?;
+        keep_busy(&mut busy);
+        if is_ring_last {
+            drop((adopted, ring));
+        } else {
+            drop(ring);
+            assert!(monitor.live().pinned > before, "there are no spares");
+            drop(adopted);
+        }
+        assert_eq!((Arc::strong_count(&owner), monitor.live().pinned), (1, before));
+    }
     Ok(())
 }
 
