@@ -75,9 +75,10 @@ pub(super) fn call_loop(
         // The copies are polled in turn, as on a GPU, so that a host which skipped one would be found.
         let position = descriptor.load(RING_POSITION);
         let copy = position as usize % CALL_COPIES;
-        block.wait_for_work(|| {
-            requests.read_cell(position, copy, request).expect("the host's tags").then_some(())
-        })?;
+        // An older tag is no error here. In a ring of one cell, the host may still be writing the
+        // later copies of the request that has just been answered.
+        let mut has_come = || requests.read_cell(position, copy, request) == Ok(true);
+        block.wait_for_work(|| has_come().then_some(()))?;
         handler(request, reply, state);
         replies.write_cell(position, reply, Carry::EarlierWrites);
         descriptor.store(RING_POSITION, position.wrapping_add(1));

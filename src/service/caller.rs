@@ -246,3 +246,30 @@ impl<Request, Reply> fmt::Debug for Caller<Request, Reply> {
         self.replies.debug(&format!("Caller(sent {})", self.sent), self.answered, f)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::loopback::Loopback;
+    use crate::protocol::words::Carry;
+    use crate::{Handler, Result, Wait, ptx};
+
+    /// The host writes a request's copies one after another. The kernel can answer from the first,
+    /// and look for the next request in a copy that the host has not reached.
+    #[test]
+    fn a_copy_of_the_only_cell_may_be_two_laps_behind() -> Result<()> {
+        const PTX: &str = ".version 6.3 .func pinring_call_handler() {}";
+        let add_one = |request: &u32, _: *mut ()| request + 1;
+        let gpu = Loopback::new().call_handler(PTX, add_one).driver().context(0)?;
+        let module = gpu.link(&[ptx::CALL_LOOP, PTX])?;
+        // SAFETY: the handler uses nothing but its request.
+        let mut caller = unsafe { Handler::new(&module).calls::<u32, u32>(1) }?;
+        assert_eq!(caller.call(&1)?, 2);
+        caller.kernel().join(Wait::FOREVER)?;
+
+        caller.requests.ring.write_cell(caller.sent.wrapping_sub(2), &[0; 4], Carry::Value);
+        caller.kernel().wake()?;
+        caller.kernel().join(Wait::FOREVER)?;
+        assert_eq!(caller.call(&7)?, 8);
+        Ok(())
+    }
+}
