@@ -17,8 +17,8 @@ pub const SPACING: Without =
     Without { module: ptx::CALL_LOOP, instruction: "div.u32 %gap,", instead: "mov.u32 %gap, 0;" };
 pub const HOLDING: Without = Without {
     module: ptx::CALL_LOOP,
-    instruction: "shr.u32 %longest_hold,",
-    instead: "mov.u32 %longest_hold, 0;",
+    instruction: "st.relaxed.cta.shared.u32 [pinring_next_plan], %paused_plan;",
+    instead: "",
 };
 pub const WARMING: Without =
     Without { module: ptx::STREAM_LOOP, instruction: "@%is_cold call pinring_warm,", instead: "" };
