@@ -15,6 +15,7 @@ pub const COPIES: Without =
     Without { module: ptx::CALL_LOOP, instruction: "and.b32 %copy,", instead: "mov.u32 %copy, 0;" };
 pub const SPACING: Without =
     Without { module: ptx::CALL_LOOP, instruction: "div.u32 %gap,", instead: "mov.u32 %gap, 0;" };
+/// Only the pause during the handler. A poll still starts behind the reply.
 pub const HOLDING: Without = Without {
     module: ptx::CALL_LOOP,
     instruction: "st.relaxed.cta.shared.u32 [pinring_next_plan], %paused_plan;",
