@@ -34,14 +34,11 @@ pub(super) fn for_lone_upload(bytes: usize) -> CopyFn {
 mod x86 {
     use std::arch::x86_64::*;
 
-    const PAGE: usize = 4 << 10;
-    /// The processor's own prefetcher works within a page, so a copy keeps this many pages going.
-    const PAGES_AT_ONCE: usize = 16;
-    /// What is copied from one page before the next has its turn: two whole lines.
-    const UNIT: usize = 128;
+    /// Far enough ahead to cross into the next pages, where the processor's own prefetcher stops.
+    const PREFETCH_BYTES: usize = 8 << 10;
 
     pub fn stream_by_16(to: &mut [u8], from: &[u8]) {
-        // SAFETY: every x86-64 has SSE2, and `stream` passes 16 bytes, aligns `to`, and fences.
+        // SAFETY: every x86-64 has SSE2, and `stream` passes a whole unit and fences.
         stream::<16>(to, from, |to, from| unsafe {
             _mm_stream_si128(to.cast(), _mm_loadu_si128(from.cast()));
         });
@@ -49,36 +46,26 @@ mod x86 {
 
     #[target_feature(enable = "avx512f")]
     pub fn stream_by_64(to: &mut [u8], from: &[u8]) {
-        // The pages after those that are being copied.
-        let ahead = to.len().clamp(2 * PAGE, PAGES_AT_ONCE * PAGE);
-        // SAFETY: `stream` passes 64 bytes, aligns `to`, and fences. A prefetch may name any address.
+        // SAFETY: `stream` passes a whole unit and fences. A prefetch may name any address.
         stream::<64>(to, from, |to, from| unsafe {
-            _mm_prefetch(from.wrapping_add(ahead).cast(), _MM_HINT_T1);
+            _mm_prefetch(from.wrapping_add(PREFETCH_BYTES).cast(), _MM_HINT_T1);
             _mm512_stream_si512(to.cast(), _mm512_loadu_si512(from.cast()));
         });
     }
 
-    /// Has `store` copy the aligned units, `N` bytes at a time, and copies the edges itself. Streaming
+    /// Has `store` copy each aligned unit of `N` bytes, and copies the edges itself. Streaming
     /// stores pass later ones, a release included, so it ends with the fence that orders them.
     #[inline(always)]
     fn stream<const N: usize>(to: &mut [u8], from: &[u8], store: impl Fn(*mut u8, *const u8)) {
         assert_eq!(to.len(), from.len());
-        let edge = (to.as_ptr().addr().wrapping_neg() % UNIT).min(to.len());
+        let edge = (to.as_ptr().addr().wrapping_neg() % N).min(to.len());
         let ((head, to), (from_head, from)) = (to.split_at_mut(edge), from.split_at(edge));
         let ((units, tail), (from_units, from_tail)) =
-            (to.as_chunks_mut::<UNIT>(), from.as_chunks::<UNIT>());
+            (to.as_chunks_mut::<N>(), from.as_chunks::<N>());
         head.copy_from_slice(from_head);
         tail.copy_from_slice(from_tail);
-        let (page, group) = (PAGE / UNIT, PAGES_AT_ONCE * PAGE / UNIT);
-        for (units, from_units) in units.chunks_mut(group).zip(from_units.chunks(group)) {
-            for first in 0..page {
-                for at in (first..units.len()).step_by(page) {
-                    let parts = units[at].as_chunks_mut::<N>().0.iter_mut();
-                    for (to, from) in parts.zip(from_units[at].as_chunks::<N>().0) {
-                        store(to.as_mut_ptr(), from.as_ptr());
-                    }
-                }
-            }
+        for (unit, source) in units.iter_mut().zip(from_units) {
+            store(unit.as_mut_ptr(), source.as_ptr());
         }
         // SAFETY: every x86-64 has SSE.
         unsafe { _mm_sfence() };
@@ -87,15 +74,13 @@ mod x86 {
 
 #[test]
 fn copies_every_length_at_every_alignment() {
-    // The long ones end within a page, at a page's end, and beyond the pages that are copied at once.
-    let lengths = (0..400).chain([5000, 8 << 10, 64 << 10, 140_001]);
-    let from: Vec<u8> = (1..=251).cycle().take(150_000).collect();
+    let from: Vec<u8> = (1..=255).collect();
     for copy in [for_download(usize::MAX), for_lone_upload(usize::MAX)] {
-        for (offset, len) in (0..129).flat_map(|at| lengths.clone().map(move |len| (at, len))) {
-            let (mut to, mut expected) = (vec![0; len + 300], vec![0; len + 300]);
+        for (offset, len) in (0..65).flat_map(|offset| (0..200).map(move |len| (offset, len))) {
+            let (mut to, mut expected) = ([0; 300], [0; 300]);
             copy(&mut to[offset..][..len], &from[3..][..len]);
             expected[offset..][..len].copy_from_slice(&from[3..][..len]);
-            assert!(to == expected, "{len} bytes at offset {offset}");
+            assert_eq!(to, expected);
         }
     }
 }
