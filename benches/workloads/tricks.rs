@@ -15,11 +15,10 @@ pub const COPIES: Without =
     Without { module: ptx::CALL_LOOP, instruction: "and.b32 %copy,", instead: "mov.u32 %copy, 0;" };
 pub const SPACING: Without =
     Without { module: ptx::CALL_LOOP, instruction: "div.u32 %gap,", instead: "mov.u32 %gap, 0;" };
-/// Only the pause during the handler. A poll still starts behind the reply.
 pub const HOLDING: Without = Without {
     module: ptx::CALL_LOOP,
-    instruction: "st.relaxed.cta.shared.u32 [pinring_next_plan], %paused_plan;",
-    instead: "",
+    instruction: "shr.u32 %longest_hold,",
+    instead: "mov.u32 %longest_hold, 0;",
 };
 pub const WARMING: Without =
     Without { module: ptx::STREAM_LOOP, instruction: "@%is_cold call pinring_warm,", instead: "" };

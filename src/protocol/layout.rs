@@ -50,7 +50,7 @@ constants! {
     RING_FREED = 200;
     RING_CLOSERS = 208;
     RING_READ_AT = 216;
-    /// How long a lone asker holds its first poll back.
+    /// How long a first poll is held back, by the call loop or a lone asker.
     RING_HOLD = 224;
     /// A bit for each block that has been counted in RING_CLOSERS.
     RING_CLOSER_MARKS = 256;
