@@ -38,7 +38,7 @@ mod x86 {
     const PREFETCH_BYTES: usize = 8 << 10;
 
     pub fn stream_by_16(to: &mut [u8], from: &[u8]) {
-        // SAFETY: every x86-64 has SSE2, and `stream` passes a whole unit and fences.
+        // SAFETY: every x86-64 has SSE2, and `stream` passes 16 bytes, aligns `to`, and fences.
         stream::<16>(to, from, |to, from| unsafe {
             _mm_stream_si128(to.cast(), _mm_loadu_si128(from.cast()));
         });
@@ -46,7 +46,7 @@ mod x86 {
 
     #[target_feature(enable = "avx512f")]
     pub fn stream_by_64(to: &mut [u8], from: &[u8]) {
-        // SAFETY: `stream` passes a whole unit and fences. A prefetch may name any address.
+        // SAFETY: `stream` passes 64 bytes, aligns `to`, and fences. A prefetch may name any address.
         stream::<64>(to, from, |to, from| unsafe {
             _mm_prefetch(from.wrapping_add(PREFETCH_BYTES).cast(), _MM_HINT_T1);
             _mm512_stream_si512(to.cast(), _mm512_loadu_si512(from.cast()));
@@ -74,13 +74,15 @@ mod x86 {
 
 #[test]
 fn copies_every_length_at_every_alignment() {
-    let from: Vec<u8> = (1..=255).collect();
+    // The long ones cross pages, and reach past the distance of the prefetch.
+    let lengths = (0..400).chain([5000, 8 << 10, 64 << 10, 140_001]);
+    let from: Vec<u8> = (1..=251).cycle().take(150_000).collect();
     for copy in [for_download(usize::MAX), for_lone_upload(usize::MAX)] {
-        for (offset, len) in (0..65).flat_map(|offset| (0..200).map(move |len| (offset, len))) {
-            let (mut to, mut expected) = ([0; 300], [0; 300]);
+        for (offset, len) in (0..129).flat_map(|at| lengths.clone().map(move |len| (at, len))) {
+            let (mut to, mut expected) = (vec![0; len + 300], vec![0; len + 300]);
             copy(&mut to[offset..][..len], &from[3..][..len]);
             expected[offset..][..len].copy_from_slice(&from[3..][..len]);
-            assert_eq!(to, expected);
+            assert!(to == expected, "{len} bytes at offset {offset}");
         }
     }
 }
