@@ -4,16 +4,12 @@ use super::binary::Binary;
 use super::jit::JitOptions;
 use super::load::{NOT_BINARY, unless_absent};
 use super::module::{Contents, Loaded};
-use crate::ptx::text::{self, Routine, check_definitions, kernels, routines, source, tokens};
+use crate::ptx::text::{self, check_definitions, kernels, source, tokens};
 use crate::sys::{self, CUjitInputType, CUlinkState};
 use crate::{Context, Error, Module, Result, ptx};
 use std::collections::HashMap;
 use std::ptr::null_mut;
 use std::slice;
-
-/// The functions in which several groups of one warp's lanes can be at once. As part of one module, ptxas
-/// 13.0 has given them wrong code. `emit.ptx` has the cure, which has yet to run on a GPU.
-const DIVERGENT: [&str; 3] = ["pinring_emit", "pinring_emit_all", "pinring_call_host"];
 
 impl Context {
     /// Compiles PTX modules as one program, and loads it. No toolkit is needed.
@@ -76,10 +72,7 @@ impl Context {
         let leave_apart = |apart: Module, reason: &str| {
             check_alignment(modules, reason).map(|()| apart.left_apart(reason))
         };
-        let is_divergent = |one: Routine| one.body.is_none() && DIVERGENT.contains(&one.name);
-        if modules.iter().any(|ptx| routines(ptx).any(is_divergent)) {
-            return leave_apart(apart, "one of them emits events or calls the host");
-        } else if text::has_hidden_clash(modules) {
+        if text::has_hidden_clash(modules) {
             return leave_apart(
                 apart,
                 "one of them uses the name of another's dynamic shared memory",

@@ -26,9 +26,6 @@ const BOUNDS: [&str; 4] = [".maxntid", ".reqntid", ".maxnreg", ".minnctapersm"];
 /// private one, or else for a new one. The result does not compile if two modules define a variable or a private
 /// function of one name, or if the first is for a target before sm_70.
 ///
-/// Link a module that emits events or calls the host separately, as `Context::link` does:
-/// [joined code for those](crate::manual::limits#what-is-untested) is untested.
-///
 /// ```
 /// # const MY_HANDLER: &str = ".version 8.0 .target sm_90 .visible .func pinring_wide_handler() {}";
 /// use pinring::ptx;

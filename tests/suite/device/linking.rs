@@ -18,7 +18,6 @@ pub fn cases() -> Vec<Case> {
         bad_bounds_on_registers,
         modules_are_compiled_as_one,
         modules_that_clash_stay_apart.gpu_only(),
-        a_module_that_emits_stays_apart,
         dynamic_shared_memory_is_not_another_modules_array,
         nor_is_it_left_misaligned,
         a_weak_hook_runs_whether_joined_or_not.gpu_only(),
@@ -157,6 +156,9 @@ fn modules_are_compiled_as_one(rig: &Rig) -> Outcome {
     let module = rig.gpu().link(&[ptx::WIDE_LOOP, &greedy_handler(1)])?;
     let image = str::from_utf8(module.image())?;
     assert_eq!((module.notes(), image.contains("/*joined: .extern .func")), ("", true));
+    for own in [WHOLE, WAITS] {
+        assert_eq!(link(rig, ptx::LIBRARY, own, |none| none)?.notes(), "");
+    }
     // No kernel takes more registers than it would apart, and each is bounded in the image too.
     if rig.is_gpu() {
         assert_eq!(image.matches(".maxnreg ").count(), 3);
@@ -180,14 +182,6 @@ fn modules_that_clash_stay_apart(rig: &Rig) -> Outcome {
     );
     // SAFETY: the handler touches only its request and its reply.
     assert_eq!(unsafe { Handler::new(&module).wide_calls::<u32, [u32; 2]>(1) }?.call(&7)?, [7, 7]);
-    Ok(())
-}
-
-fn a_module_that_emits_stays_apart(rig: &Rig) -> Outcome {
-    for own in [WHOLE, WAITS] {
-        let module = link(rig, ptx::LIBRARY, own, |none| none)?;
-        assert!(module.notes().contains("compiled separately"), "{}", module.notes());
-    }
     Ok(())
 }
 
