@@ -5,6 +5,9 @@ constants! {
     /// How often a block checks its lease and the host's `stop` word.
     CHECK_PERIOD_NS = 64_000;
 
+    /// How often a mailbox's reader polls the next cell alone, between two looks at both.
+    MAILBOX_POLLS = 16;
+
     /// An asker sleeps this long between two polls for each other asker.
     PAUSE_NS = 48;
     /// Caps that backoff at 1 ms.
